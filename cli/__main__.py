@@ -1,0 +1,3 @@
+from wardwatch.cli.main import main
+
+main()

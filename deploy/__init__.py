@@ -1,0 +1,1 @@
+"""Local Kafka and Redis, and the demo that runs on them."""

@@ -1,0 +1,1 @@
+"""The next-diagnosis model: graph convolutions over a patient's visits."""

@@ -1,0 +1,1 @@
+"""The risk model: a Longformer over a case's admission text."""

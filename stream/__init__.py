@@ -1,0 +1,1 @@
+"""From forms to cases, scores and alerts: live, or replayed from files."""

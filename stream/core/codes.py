@@ -1,0 +1,47 @@
+"""ICD codes and code sets. A code is held as its version and its undotted capitals: `10:J189`."""
+
+import re
+from collections.abc import Iterable
+
+PNEUMONIA_ICD10 = ("J12-J18", "J09.X1", "J10.0", "J11.0", "J69.0", "J85.1", "J95.851", "U07.1", "U07.2")
+PNEUMONIA_ICD9 = ("480-486", "487.0", "488.01", "488.11", "488.81", "507.0", "997.31")
+RESPIRATORY_ICD10 = ("J00-J99",)
+RESPIRATORY_ICD9 = ("460-519",)
+
+# WHO's dagger, asterisk and trailing dash mark how a code is used, not which code it is.
+_MARKS = re.compile(r"[.,*+†!()-]")
+_BETWEEN_CODES = re.compile(r"[;|/]|(?<!\b[A-Z])\s|,(?=\D|\d{3})")
+_CODE = re.compile(r"[A-Z]?\d[A-Z0-9]{1,18}")
+
+
+def read_codes(written: str, version: int) -> list[str]:
+    """The codes in one entry, which may be a list or carry a title. One with none gives a code that nothing knows."""
+    pieces = (_MARKS.sub("", piece).replace(" ", "") for piece in _BETWEEN_CODES.split(written.upper()))
+    return [f"{_version_of(bare, version)}:{bare}" for bare in pieces if _CODE.fullmatch(bare)] or [f"{version}:?"]
+
+
+def _version_of(bare: str, stated: int) -> int:
+    """Reading ICD-9's 486 as an unknown ICD-10 code would lose a pneumonia in silence.
+
+    Only V and E codes can belong to either version: ICD-10 never begins with a digit, nor ICD-9 with another letter.
+    A longer number than ICD-9 has comes from some other system, and must match none of its ranges.
+    """
+    return stated if bare[0] in "VE" else 9 if bare[0].isdigit() and len(bare) <= 5 else 10
+
+
+class CodeSet:
+    """Codes and inclusive ranges such as `J12-J18`, each with all the codes below it."""
+
+    def __init__(self, icd10: Iterable[str], icd9: Iterable[str]) -> None:
+        self._ranges = [_range(entry, 10) for entry in icd10] + [_range(entry, 9) for entry in icd9]
+
+    def __contains__(self, code: str) -> bool:
+        return any(low <= code and code[: len(high)] <= high for low, high in self._ranges)
+
+
+def _range(entry: str, version: int) -> tuple[str, str]:
+    first, _, last = entry.partition("-")
+    low, high = (f"{version}:{_MARKS.sub('', code).strip().upper()}" for code in (first, last or first))
+    if read_codes(first, version) != [low] or read_codes(last or first, version) != [high] or low[: len(high)] > high:
+        raise ValueError(f"{entry!r} is neither a code nor a range of codes such as J12-J18")
+    return low, high

@@ -1,0 +1,59 @@
+"""A form as the rules see it: everything but its text."""
+
+from collections.abc import Iterable
+from operator import attrgetter
+
+import msgspec
+
+from wardwatch.stream.core.kinds import Kind
+
+
+class Form(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Stored by position: new fields go last, with a default."""
+
+    event_id: str
+    time: int
+    rank: int
+    kind: Kind
+    name: str
+    version: int
+    retracted: bool
+    digest: int  # of all that the hospital sent, to tell a repeat from a conflict
+    text_digest: int  # 0 without text
+    day: int  # the local calendar day, as an ordinal
+    codes: tuple[str, ...]
+    pneumonia: bool
+    respiratory: bool
+    affirms: tuple[str, ...]  # which of ventilation, icu, discharge and death its text says have happened
+    clinic_id: str | None
+    ward: str | None
+    visit_id: str | None
+    tags: tuple[str, ...]
+
+
+class Event(msgspec.Struct, frozen=True, gc=False):
+    patient_id: str
+    form: Form
+    text: str
+    received_at: int
+    mapped: bool  # false when the site's map does not know the form's name
+
+
+RANKS: dict[Kind, int] = {"admission": -1, "discharge": 1, "death": 2}
+sort_key = attrgetter("time", "rank", "event_id")
+
+
+def supersedes(new: Form, old: Form) -> bool:
+    """The highest version wins; at one version a retraction does, then the higher digest. Order plays no part."""
+    return (new.version, new.retracted, new.digest) > (old.version, old.retracted, old.digest)
+
+
+def conflicts(new: Form, old: Form) -> bool:
+    return new.version == old.version and (new.retracted, new.digest) != (old.retracted, old.digest)
+
+
+def group_by_patient(events: Iterable[Event]) -> dict[str, list[Event]]:
+    patients: dict[str, list[Event]] = {}
+    for event in events:
+        patients.setdefault(event.patient_id, []).append(event)
+    return patients

@@ -1,0 +1,1 @@
+"""The Faust worker, its Redis store and the Kafka clients."""

@@ -1,0 +1,144 @@
+"""The commit order. Every change to a patient, by any job, goes through `Ledger.update`."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+
+import msgspec
+
+from wardwatch.stream.core.records import Output
+from wardwatch.stream.core.review import Scored, review
+from wardwatch.stream.core.sealing import seal
+from wardwatch.stream.live import metrics
+from wardwatch.stream.live.retry import patiently
+from wardwatch.stream.live.sender import Sender
+from wardwatch.stream.live.store import Parcel, Patient, Progress, Store, open_store, wall_clock
+from wardwatch.stream.live.topics import COMPACTED_OUTPUTS, WORK_LANES, Letter
+from wardwatch.stream.settings import Settings
+
+_encode = msgspec.json.Encoder().encode
+
+# Changes a patient in place, and says whether there is anything to write. It may be called again on a fresher copy.
+Edit = Callable[[Patient], bool]
+
+
+def letter_of(output: Output) -> Letter:
+    return Letter(output.name, output.key, _encode(output.record) if output.record else None)
+
+
+def request(job: str, patient: Patient, urgent: bool) -> None:
+    patient.letters.append(Letter(WORK_LANES[job][0 if urgent else 1], patient.key, b"%d" % patient.chart.revision))
+
+
+class Ledger:
+    def __init__(self, store: Store, sender: Sender, settings: Settings) -> None:
+        self.store, self.sender, self.settings = store, sender, settings
+        self._turn = asyncio.Lock()  # jobs in one process would only undo each other's work
+
+    async def update(
+        self,
+        keys: Sequence[str],
+        edit: Edit,
+        needs_past: Callable[[Patient], bool] = lambda patient: False,
+        progress: Mapping[int, Progress] | None = None,
+    ) -> None:
+        """A crash after any step loses nothing: the caller acknowledges its input only when this has returned."""
+        while True:
+            # 1. Commit state and outbox to Redis together.
+            commit_id, parcels, keys = await patiently(
+                "committing", partial(self._commit, keys, edit, needs_past, progress)
+            )
+            # 2. Publish the outbox, and wait for the broker.  3. Clear the outbox.
+            if parcels:
+                await self.deliver(commit_id, parcels)
+            # 4. Start again with the patients whom another worker changed meanwhile.
+            if not keys:
+                return
+            metrics.CONFLICTS.inc(len(keys))
+
+    async def deliver(self, commit_id: str, parcels: Sequence[Parcel]) -> None:
+        while parcels:
+            letters = [(letter, parcel.revision) for parcel in parcels for letter in parcel.letters]
+            await self.sender.send(letters)
+            metrics.count_letters(letter for letter, _ in letters)
+            parcels = await patiently("checking for newer revisions", partial(self._overtaken, parcels))
+        await patiently("clearing the outbox", lambda: self.store.clear_outbox(commit_id))
+
+    async def read(self, keys: Sequence[str], needs_past: Callable[[Patient], bool]) -> list[Patient]:
+        patients = await self.store.load(keys)
+        wanted = [patient.key for patient in patients if patient.chart.seal and needs_past(patient)]
+        whole = {patient.key: patient for patient in await self.store.load_whole(wanted)}
+        return [whole.get(patient.key, patient) for patient in patients]
+
+    def review(self, patient: Patient, urgent: bool = True, scores: Iterable[Scored] = ()) -> None:
+        """Review the chart, and add all that follows from it to what is written with the patient."""
+        chart, now, key = patient.chart, wall_clock(), self.store.key
+        due, coding = chart.due, chart.coding
+        result = review(chart, self.settings.case_rules, self.settings.alerts, now, scores)
+        patient.letters += map(letter_of, result.outputs)
+        # A held patient's request may be waiting in the slow lane.
+        if result.window_changed or (urgent and chart.held and any(case.needs_score for case in chart.cases)):
+            request("risk", patient, urgent)
+        if result.visits_changed:
+            request("diagnoses", patient, urgent)
+        if chart.due != due:
+            timer = (
+                ("ZREM", key("due"), patient.key) if chart.due is None else ("ZADD", key("due"), chart.due, patient.key)
+            )
+            patient.commands.append(timer)
+        if coding and coding != chart.coding:
+            patient.commands.append(("ZREM", key(f"admitted:{coding}"), patient.key))
+        if chart.coding:
+            patient.commands.append(("ZADD", key(f"admitted:{chart.coding}"), now, patient.key))
+        self.store.keep_past(patient, seal(chart, result.runs, now))
+
+    async def _commit(
+        self,
+        keys: Sequence[str],
+        edit: Edit,
+        needs_past: Callable[[Patient], bool],
+        progress: Mapping[int, Progress] | None,
+    ) -> tuple[str, list[Parcel], list[str]]:
+        commit_id = uuid.uuid4().hex
+        async with self._turn:
+            edited = [patient for patient in await self.read(keys, needs_past) if edit(patient)]
+            refused = await self.store.commit(commit_id, edited, progress or {}) if edited or progress else set()
+        parcels = [Parcel(p.key, p.chart.revision, p.letters) for p in edited if p.letters and p.key not in refused]
+        return commit_id, parcels, list(refused)
+
+    async def _overtaken(self, sent: Sequence[Parcel]) -> list[Parcel]:
+        """What must be sent again so that no compacted topic ends on an older revision.
+
+        Another worker may have committed after these parcels and yet published before them.
+        """
+        sent = [parcel for parcel in sent if any(letter.name in COMPACTED_OUTPUTS for letter in parcel.letters)]
+        revisions = await self.store.revisions([parcel.key for parcel in sent]) if sent else []
+        moved = [parcel for parcel, revision in zip(sent, revisions, strict=True) if revision != parcel.revision]
+        again = []
+        for parcel, patient in zip(moved, await self.store.load_whole([parcel.key for parcel in moved]), strict=True):
+            cases = {tracked.record.case_id: tracked.record for tracked in patient.chart.cases}
+            newer = []
+            for letter in parcel.letters:
+                if letter.name == "cases":
+                    latest = letter_of(Output("cases", letter.key, cases.get(letter.key)))
+                elif letter.name == "diagnoses":
+                    latest = letter._replace(value=await self.store.prediction(parcel.key))
+                else:
+                    continue
+                if latest != letter:
+                    newer.append(latest)
+            if newer:
+                again.append(Parcel(parcel.key, patient.chart.revision, newer))
+        return again
+
+
+@asynccontextmanager
+async def open_ledger(settings: Settings) -> AsyncIterator[Ledger]:
+    async with open_store(settings) as store:
+        sender = Sender(settings)
+        try:
+            yield Ledger(store, sender, settings)
+        finally:
+            await sender.close()

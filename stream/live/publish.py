@@ -1,0 +1,114 @@
+"""Sending forms to the hospital's topic."""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from wardwatch.stream.core.events import BadEvent, parse_json
+from wardwatch.stream.core.times import HOUR, to_datetime
+from wardwatch.stream.formats.files import read_events, read_messages
+from wardwatch.stream.live import clients
+from wardwatch.stream.live.store import wall_clock
+from wardwatch.stream.live.topics import BACKFILL_HEADER
+from wardwatch.stream.settings import Settings
+
+_IN_FLIGHT = 5000
+# Live forms queue behind back-fill, so back-fill keeps at most about this much ahead of the workers.
+_BACKFILL_LEAD = 500
+_PATIENCE_SECONDS = 5
+
+
+class FormSender:
+    def __init__(self, producer: Any, settings: Settings, backfill: bool) -> None:
+        self._producer, self._topic = producer, settings.kafka.forms_topic
+        self._headers = [(BACKFILL_HEADER, b"1")] if backfill else []
+        self._unanswered: deque[Any] = deque()
+        self.ends: dict[int, int] = {}  # by partition, the offset after the last form that the broker has taken
+        self.sent = 0
+
+    def send(self, raw: bytes) -> None:
+        """Bad input is sent too: the worker gives the verdict, and keeps it as a dead letter."""
+        key = None
+        with suppress(BadEvent, KeyError, TypeError):
+            key = str(parse_json(raw)["patient_id"]).strip()[:256].encode()
+        self._unanswered.append(self._producer.send(self._topic, raw, key, self._headers))
+        self.sent += 1
+        if len(self._unanswered) > _IN_FLIGHT:
+            self._await_oldest()
+
+    def flush(self) -> None:
+        while self._unanswered:
+            self._await_oldest()
+
+    def _await_oldest(self) -> None:
+        taken = self._unanswered.popleft().get(timeout=150)
+        self.ends[taken.partition] = taken.offset + 1
+
+
+@contextmanager
+def form_sender(settings: Settings, backfill: bool = False) -> Iterator[FormSender]:
+    with clients.producer(settings) as producer:
+        yield (sender := FormSender(producer, settings, backfill))
+        sender.flush()
+
+
+def publish(messages: Iterable[bytes], settings: Settings, backfill: bool = False) -> int:
+    with clients.admin(settings) as admin:
+        if settings.kafka.forms_topic not in admin.list_topics():
+            clients.ensure_topics(settings)
+        with form_sender(settings, backfill) as sender:
+            stalled_at: dict[int, int] | None = None
+            for raw in messages:
+                sender.send(raw)
+                if backfill and sender.sent % _BACKFILL_LEAD == 0:
+                    stalled_at = _let_workers_catch_up(sender, admin, settings, stalled_at)
+    return sender.sent
+
+
+def _let_workers_catch_up(
+    sender: FormSender, admin: Any, settings: Settings, stalled_at: dict[int, int] | None
+) -> dict[int, int] | None:
+    """Returns the workers' offsets if they are not moving: with no worker running there is nobody to wait for."""
+    sender.flush()
+    last, moved_at = None, time.monotonic()
+    while True:
+        done = clients.acknowledged_forms(admin, settings)
+        if sum(max(0, end - done.get(partition, 0)) for partition, end in sender.ends.items()) <= _BACKFILL_LEAD:
+            return None
+        if done != last:
+            last, moved_at = done, time.monotonic()
+        if done == stalled_at or time.monotonic() - moved_at > _PATIENCE_SECONDS:
+            return done
+        time.sleep(0.01)
+
+
+def for_trial(
+    paths: Sequence[Path], settings: Settings, shift_to_now: bool, first_hours: float | None
+) -> Iterator[bytes]:
+    """The files' messages, cut to each patient's first hours, and moved so that each patient's last form is now."""
+    times: dict[str, list[int]] = {}
+    for event, _ in read_events(paths, settings.reader, []):
+        times.setdefault(event.patient_id, []).append(event.form.time)
+    lasts = {}
+    for patient, own in times.items():
+        limit = max(own) if first_hours is None else min(own) + first_hours * HOUR
+        lasts[patient] = max(moment for moment in own if moment <= limit)
+    now = wall_clock()
+    for message in read_messages(paths):
+        try:
+            event = settings.reader.read(document := parse_json(message.raw))
+        except BadEvent:
+            yield message.raw
+            continue
+        if event.form.time > (last := lasts[event.patient_id]):
+            continue
+        if shift_to_now:
+            document["event_id"] = event.form.event_id  # the default would change with the time
+            document["time"] = to_datetime(event.form.time + now - last)
+            document.pop("received_at", None)
+        yield orjson.dumps(document)

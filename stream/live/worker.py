@@ -1,0 +1,153 @@
+"""A Faust worker: one agent a job, each fed whole batches over a channel."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+import faust
+
+from wardwatch.models.errors import UserError
+from wardwatch.stream.live import clients, inference, intake, metrics
+from wardwatch.stream.live.health import Health, serve_http
+from wardwatch.stream.live.ledger import Ledger, open_ledger
+from wardwatch.stream.live.source import Batch, Source
+from wardwatch.stream.live.store import Progress
+from wardwatch.stream.live.topics import WORK_LANES, topic
+from wardwatch.stream.live.upkeep import Upkeep
+from wardwatch.stream.scoring import Models, load_models
+from wardwatch.stream.settings import Settings
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[[Batch], Awaitable[None]]
+_FINISH_SECONDS = 5
+
+
+class _App(faust.App):  # type: ignore[misc]
+    """Agents and channels only. Faust's consumer loses events, and its web server binds every interface."""
+
+    class BootStrategy(faust.App.BootStrategy):  # type: ignore[misc]
+        enable_kafka = enable_web = enable_sensors = False
+
+    async def on_first_start(self) -> None:
+        """There are no tables, so no folders are made for them."""
+
+    async def on_started(self) -> None:
+        """Nor is there a recovery to wait for."""
+
+
+def run_worker(settings: Settings, with_intake: bool = True) -> None:
+    models = _served_models(settings)
+    if not (with_intake or models.risk or models.diagnoses):
+        raise UserError("this worker has nothing to do: intake is off and it has no model")
+    clients.ensure_topics(settings)
+    with clients.admin(settings) as admin:
+        acknowledged = clients.acknowledged_forms(admin, settings)
+    asyncio.run(_serve(settings, models, with_intake, acknowledged))
+
+
+def _served_models(settings: Settings) -> Models:
+    models = load_models(settings)
+    for job, model, option in (
+        ("risk", models.risk, "--risk-model"),
+        ("diagnoses", models.diagnoses, "--diagnosis-model"),
+    ):
+        if model is None:
+            log.warning("the %s job is off in this worker: no %s was given", job, option)
+            continue
+        if model.demo and not settings.allow_demo_models:
+            raise UserError(
+                f"{model.version} is a demo model, trained on simulated patients. For a trial, pass --allow-demo-models"
+            )
+        log.info("%s: serving %s on %s", job, model.version, model.device)
+        metrics.MODEL.labels(job, model.version, str(model.demo).lower(), model.device.type).set(1)
+    return models
+
+
+async def _serve(settings: Settings, models: Models, with_intake: bool, acknowledged: dict[int, int]) -> None:
+    health = Health(settings.stuck_seconds)
+    async with open_ledger(settings) as ledger:
+        await ledger.store.check(may_be_new=not any(acknowledged.values()))
+        # An empty commit checks that Redis has all that Kafka counts as done.
+        await ledger.store.commit(
+            "", [], {partition: Progress(offset, 0) for partition, offset in acknowledged.items()}
+        )
+        port = serve_http(health, settings.metrics_host, settings.metrics_port)
+        log.info("metrics at http://%s:%d/metrics", settings.metrics_host, port)
+        jobs = _jobs(ledger, models, with_intake, health)
+        health.start_watchdog()
+        await _run(jobs, Upkeep(ledger, health, jobs[0][0] if with_intake else None))
+
+
+def _jobs(ledger: Ledger, models: Models, with_intake: bool, health: Health) -> list[tuple[Source, Handler]]:
+    settings, jobs = ledger.settings, []
+
+    def add(job: str, batch_size: int, handler: Handler) -> None:
+        topics = (
+            [topic(settings, lane) for lane in WORK_LANES[job]] if job in WORK_LANES else [settings.kafka.forms_topic]
+        )
+        jobs.append((Source(job, topics, batch_size, settings, health), handler))
+
+    if with_intake:
+        add("intake", intake.BATCH_SIZE, partial(intake.take_batch, ledger))
+    if models.risk:
+        add(
+            "risk",
+            inference.RISK_BATCH_SIZES[models.risk.device.type],
+            partial(inference.score_batch, ledger, models.risk),
+        )
+    if models.diagnoses:
+        add("diagnoses", inference.DIAGNOSIS_BATCH_SIZE, partial(inference.predict_batch, ledger, models.diagnoses))
+    return jobs
+
+
+async def _run(jobs: Sequence[tuple[Source, Handler]], upkeep: Upkeep) -> None:
+    """Until a signal, or the first fault that is not a passing one. Stopping at any point is safe."""
+    loop = asyncio.get_running_loop()
+    ended: asyncio.Future[None] = loop.create_future()
+
+    def end(error: BaseException | None = None) -> None:
+        if not ended.done():
+            ended.set_exception(error) if error else ended.set_result(None)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, end)
+    app = _App("wardwatch", loop=loop, web_enabled=False)
+    channels = [_add_agent(app, source.job, handler, end) for source, handler in jobs]
+    await app.start()
+    app.flow_control.resume()
+    tasks = [asyncio.create_task(source.run(channel.put)) for (source, _), channel in zip(jobs, channels, strict=True)]
+    tasks.append(asyncio.create_task(upkeep.run()))
+    for task in tasks:
+        task.add_done_callback(lambda task: None if task.cancelled() else end(task.exception()))
+    try:
+        await ended
+    finally:
+        log.info("stopping")
+        for task in tasks:
+            task.cancel()
+        # Leaving the groups hands the partitions over at once.
+        await asyncio.wait(
+            [asyncio.create_task(stop()) for stop in (app.stop, *(s.stop for s, _ in jobs))], timeout=_FINISH_SECONDS
+        )
+
+
+def _add_agent(app: Any, job: str, handler: Handler, end: Callable[[BaseException], None]) -> Any:
+    channel = app.channel(maxsize=1)
+
+    async def agent(batches: Any) -> None:
+        async for batch in batches:
+            try:
+                with metrics.BATCH_SECONDS.labels(job).time():
+                    await handler(batch)
+            except Exception as error:  # Faust would restart the agent and go on to the next batch
+                end(error)
+            else:
+                metrics.BATCH_SIZE.labels(job).observe(len(batch.records))
+                batch.done.set()
+
+    app.agent(channel, name=job, concurrency=1)(agent)
+    return channel

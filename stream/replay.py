@@ -1,0 +1,143 @@
+"""The whole pipeline over files, with no broker and no Redis. Its clock is `received_at`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, islice, pairwise
+from pathlib import Path
+
+import msgspec
+
+from wardwatch.stream.core.chart import Chart, file_events
+from wardwatch.stream.core.forms import Event
+from wardwatch.stream.core.kinds import WINDOW_KINDS
+from wardwatch.stream.core.records import RECORD_TYPES, Output, Record
+from wardwatch.stream.core.rejections import CONFLICT, reject
+from wardwatch.stream.core.review import review, unscored_windows
+from wardwatch.stream.formats.files import Message, create_private, progress, read_events
+from wardwatch.stream.scoring import Models, predict_diagnoses, score_windows, whole_history
+from wardwatch.stream.settings import Settings
+
+# Patients are independent, so this many move through their histories side by side and share the models' batches.
+_SIDE_BY_SIDE = 128
+
+
+@dataclass
+class Replayed:
+    records: dict[str, list[Record]] = field(default_factory=lambda: {name: [] for name in RECORD_TYPES})
+    events: int = 0
+    patients: int = 0
+    unmapped: Counter[str] = field(default_factory=Counter)
+    admitted: Counter[str] = field(default_factory=Counter)  # patients in hospital at the end, by how they are coded
+
+    def write(self, folder: Path) -> None:
+        for name, records in self.records.items():
+            with create_private(folder / f"{name}.jsonl") as file:
+                file.write(msgspec.json.Encoder().encode_lines(records))
+
+
+class _Patient(msgspec.Struct):
+    chart: Chart
+    moments: list[tuple[int, list[Event]]]  # what arrived when, the earliest last
+    texts: dict[int, str]
+
+
+def replay(paths: Sequence[Path], settings: Settings, models: Models) -> Replayed:
+    result = Replayed()
+    rejected: list[Output] = []
+    by_patient: dict[str, list[Event]] = defaultdict(list)
+    # Only a form whose id comes again can be in conflict, so only then is its input kept.
+    seen: set[tuple[str, str]] = set()
+    repeats: dict[int, Message] = {}
+    for event, message in read_events(paths, settings.reader, rejected):
+        if models.risk is None or event.form.kind not in WINDOW_KINDS:
+            event = msgspec.structs.replace(event, text="")
+        by_patient[event.patient_id].append(event)
+        if (key := (event.patient_id, event.form.event_id)) in seen:
+            repeats[id(event)] = message
+        seen.add(key)
+        if not event.mapped:
+            result.unmapped[event.form.name] += 1
+    histories = list(by_patient.values())
+    result.patients, result.events = len(histories), sum(map(len, histories))
+    for events in histories if repeats else ():
+        conflicts = (repeats[id(event)] for event in file_events(Chart(""), events).conflicting)
+        rejected += [reject(CONFLICT, message.source, message.raw) for message in conflicts]
+
+    end = feed_clock((event for events in histories for event in events), settings.case_rules.gap)
+    timed: list[tuple[int, Output]] = []
+    with progress(name="replaying", unit=" patients", total=len(histories)) as bar:
+        for start in range(0, len(histories), _SIDE_BY_SIDE):
+            patients = [_plan(events, end, models) for events in histories[start : start + _SIDE_BY_SIDE]]
+            timed += _live_through(patients, settings, models)
+            _conclude([patient.chart for patient in patients], settings, models, result)
+            bar.update(len(patients))
+    timed.sort(key=lambda pair: pair[0])
+    for output in [*(output for _, output in timed), *rejected]:
+        if output.record is not None:
+            result.records[output.name].append(output.record)
+    return result
+
+
+def feed_clock(events: Iterable[Event], gap: int) -> int | None:
+    """How far the feed as a whole has got, such that one mistyped date cannot move it.
+
+    A `received_at` of its own is a machine's stamp, and is believed. A clinical time needs a second form's support.
+    """
+    stamps, times = [], {}
+    for event in events:
+        times[event.patient_id, event.form.event_id] = event.received_at
+        if event.received_at != event.form.time:
+            stamps.append(event.received_at)
+    supported = (earlier for later, earlier in pairwise(sorted(times.values(), reverse=True)) if later - earlier <= gap)
+    return max([*stamps, *islice(supported, 1)], default=None)
+
+
+def _plan(events: list[Event], end: int | None, models: Models) -> _Patient:
+    events = sorted(events, key=lambda event: event.received_at)
+    last = events[-1].received_at if end is None else max(end, events[-1].received_at)
+    if models.risk is None:  # nothing is scored on the way, so only the final state matters
+        moments = [(last, events)]
+    else:
+        moments = [(now, list(arrived)) for now, arrived in groupby(events, lambda event: event.received_at)]
+        moments.append((last, []))
+    return _Patient(
+        Chart(events[0].patient_id),
+        moments[::-1],
+        {event.form.text_digest: event.text for event in events if event.text},
+    )
+
+
+def _live_through(patients: list[_Patient], settings: Settings, models: Models) -> list[tuple[int, Output]]:
+    """Returns the scores and alerts, each with its time."""
+    timed: list[tuple[int, Output]] = []
+    rules, policy = settings.case_rules, settings.alerts
+    while patients := [patient for patient in patients if patient.moments]:
+        waiting = []
+        for patient in patients:
+            while patient.moments:
+                now, events = patient.moments.pop()
+                file_events(patient.chart, events)
+                timed += [(now, o) for o in review(patient.chart, rules, policy, now).outputs if o.name != "cases"]
+                if models.risk and (windows := unscored_windows(patient.chart)):
+                    waiting += [(patient, now, window) for window in windows]
+                    break
+        if models.risk and waiting:
+            texts = [[patient.texts[form.text_digest] for form in window.forms] for patient, _, window in waiting]
+            scores = score_windows(models.risk, [window for *_, window in waiting], texts, policy)
+            for (patient, now, _), scored in zip(waiting, scores, strict=True):
+                timed += [
+                    (now, o) for o in review(patient.chart, rules, policy, now, [scored]).outputs if o.name != "cases"
+                ]
+    return timed
+
+
+def _conclude(charts: list[Chart], settings: Settings, models: Models, result: Replayed) -> None:
+    result.records["cases"] += [tracked.record for chart in charts for tracked in chart.cases]
+    result.admitted.update(chart.coding for chart in charts if chart.coding)
+    if models.diagnoses:
+        histories = {chart.patient_id: whole_history(chart, settings.case_rules) for chart in charts}
+        for chart, record in zip(charts, predict_diagnoses(models.diagnoses, histories).values(), strict=True):
+            if record is not None:
+                record.revision = chart.revision
+                result.records["diagnoses"].append(record)

@@ -1,0 +1,130 @@
+"""Settings come from `wardwatch.toml`, then `WARDWATCH_*` variables, then options."""
+
+import logging
+import os
+import tomllib
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import msgspec
+
+from wardwatch.models.errors import UserError
+from wardwatch.stream.core.alerts import AlertPolicy
+from wardwatch.stream.core.events import EventReader
+from wardwatch.stream.core.kinds import FormNames, Kind
+from wardwatch.stream.core.mentions import MentionFinder, MentionTerms
+from wardwatch.stream.core.rules import CaseSettings, Rules
+
+log = logging.getLogger(__name__)
+
+_PREFIX = "WARDWATCH_"
+# These say where things are, so they cannot come from the settings file.
+_LOCATIONS = ("config", "cache")
+_Positive = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class KafkaSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    forms_topic: str = "ehr.forms"
+    partitions: Annotated[int, msgspec.Meta(ge=1)] = 6
+    retention_days: _Positive = 365
+    session_timeout_seconds: _Positive = 10
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "SCRAM-SHA-512"
+    username: str | None = None
+    password: str | None = None
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+
+    def __post_init__(self) -> None:
+        # Settings that would be ignored in silence leave a site believing that it is protected.
+        if ("SASL" in self.security_protocol) != bool(self.username and self.password):
+            raise ValueError("a SASL security_protocol, a username and a password go together")
+        if (self.ca_file or self.cert_file) and "SSL" not in self.security_protocol:
+            raise ValueError("certificates are given, but security_protocol is not SSL or SASL_SSL")
+
+    def __repr__(self) -> str:
+        return "KafkaSettings(...)"  # they hold a password
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    broker: str = "127.0.0.1:9092"
+    redis_url: str = "redis://127.0.0.1:6379/0"
+    namespace: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]+$")] = "wardwatch"
+    timezone: str | None = None
+    icd_version: Literal[9, 10] = 10
+    rules: Literal["default", "paper"] = "default"
+    risk_model: str | None = None
+    diagnosis_model: str | None = None
+    allow_demo_models: bool = False
+    device: str = "auto"
+    precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
+    text_retention_days: _Positive = 60
+    backfill_quiet_seconds: _Positive = 10
+    stuck_seconds: _Positive = 300
+    metrics_host: str = "127.0.0.1"
+    metrics_port: Annotated[int, msgspec.Meta(ge=0, le=65535)] | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    forms: dict[Kind, tuple[str, ...]] = {}
+    cases: CaseSettings = CaseSettings()
+    alerts: AlertPolicy = AlertPolicy()
+    mentions: MentionTerms = MentionTerms()
+    kafka: KafkaSettings = KafkaSettings()
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # they hold passwords
+
+    @cached_property
+    def case_rules(self) -> Rules:
+        return Rules(self.cases, additions=self.rules != "paper")
+
+    @cached_property
+    def reader(self) -> EventReader:
+        try:
+            zone = ZoneInfo(self.timezone) if self.timezone else None
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"timezone {self.timezone!r} is not an IANA zone such as Europe/Berlin") from None
+        return EventReader(self.case_rules, FormNames(self.forms), MentionFinder(self.mentions), zone, self.icd_version)
+
+
+def load_settings(
+    path: Path | None = None, options: Mapping[str, Any] | None = None, environment: Mapping[str, str] = os.environ
+) -> Settings:
+    named = path or environment.get(f"{_PREFIX}CONFIG")
+    path = Path(named or "wardwatch.toml")
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig")) if named or path.exists() else {}
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is not TOML in UTF-8: {error}") from None
+    for name, value in environment.items():
+        if name.startswith(_PREFIX) and value:
+            _set_from_variable(values, name, value)
+    values |= {name: value for name, value in (options or {}).items() if value is not None}
+    for choice in ("rules", "log_level"):
+        if isinstance(values.get(choice), str):
+            values[choice] = values[choice].lower()
+    try:
+        settings = msgspec.convert(values, Settings, strict=False)
+        _ = settings.reader  # building it checks the zone, names, terms and code sets
+    except ValueError as error:
+        raise UserError(f"bad setting: {str(error).replace('$.', '')}") from None
+    return settings
+
+
+def _set_from_variable(values: dict[str, Any], variable: str, value: str) -> None:
+    """`WARDWATCH_ALERTS__THRESHOLD` is `threshold` in the table `[alerts]`. A list is written as in TOML."""
+    name, _, inner = variable.removeprefix(_PREFIX).lower().partition("__")
+    if name not in Settings.__struct_fields__:
+        if name not in _LOCATIONS:
+            log.warning("%s is not a setting, and is ignored", variable)
+    elif not inner:
+        values[name] = value
+    elif isinstance(table := values.setdefault(name, {}), dict):
+        try:
+            is_list = name in ("forms", "cases", "mentions") and value.startswith("[")
+            table[inner] = tomllib.loads(f"list = {value}")["list"] if is_list else value
+        except tomllib.TOMLDecodeError:
+            raise UserError(f'{variable} is not a list such as ["a", "b"]') from None

@@ -1,0 +1,1 @@
+"""Data sets built by the streaming core, training, importers and the simulator."""

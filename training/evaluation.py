@@ -1,0 +1,42 @@
+"""Measuring the given models on patients whom they have not seen."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from wardwatch.models.bundle import load_bundle
+from wardwatch.models.errors import UserError
+from wardwatch.stream.scoring import load_models
+from wardwatch.stream.settings import Settings
+from wardwatch.training.diagnoses.examples import read_histories
+from wardwatch.training.diagnoses.train import evaluate
+from wardwatch.training.histories import Patients
+from wardwatch.training.risk.baselines import fit_baseline
+from wardwatch.training.risk.evaluate import evaluate_risk
+from wardwatch.training.risk.examples import build_cohort
+from wardwatch.training.risk.recipes import Recipe
+
+
+def evaluate_models(
+    patients: Patients, settings: Settings, baseline_patients: Patients | None, baselines: Sequence[str]
+) -> dict[str, Any]:
+    models, rules = load_models(settings), settings.case_rules
+    if not (models.risk or models.diagnoses):
+        raise UserError("there is nothing to evaluate: give --risk-model, --diagnosis-model or both")
+    results: dict[str, Any] = {"synthetic": any("synthetic" in events[0].form.tags for events in patients.values())}
+    if model := models.risk:
+        cohort = build_cohort(patients, rules, model.admission_only)
+        if not cohort.examples:
+            raise UserError(f"no case can be evaluated. Cases: {dict(cohort.flow) or 'none'}")
+        scorers = {}
+        if baseline_patients:
+            others = {patient: events for patient, events in baseline_patients.items() if patient not in patients}
+            training = build_cohort(others, rules, model.admission_only)
+            recipe = Recipe(**load_bundle(Path(str(settings.risk_model)), "risk").training["recipe"])
+            scorers = {kind: fit_baseline(kind, training, recipe, model.device) for kind in baselines}
+        threshold = model.threshold if settings.alerts.threshold is None else settings.alerts.threshold
+        results["risk"] = evaluate_risk(model, cohort, scorers, threshold)
+    if diagnoses := models.diagnoses:
+        named = {"model_version": diagnoses.version, "demo": diagnoses.demo}
+        results["diagnoses"] = named | evaluate(diagnoses, read_histories(patients, rules))
+    return results

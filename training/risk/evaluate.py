@@ -1,0 +1,148 @@
+"""The risk model on held-out cases: beside baselines, by clinic, period and disease, and as a source of alerts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from wardwatch.models.inputs import Reading
+from wardwatch.models.longformer.model import RiskModel
+from wardwatch.models.longformer.passages import Span, split_passages
+from wardwatch.stream.core.times import to_datetime
+from wardwatch.stream.formats.files import progress
+from wardwatch.training.risk.baselines import Scorer
+from wardwatch.training.risk.examples import MOMENTS, Cohort, Example
+from wardwatch.training.risk.metrics import interval, measure
+
+SMALLEST_GROUP = 10
+_EXPLAINED_CASES = 200
+_GROUPINGS: dict[str, Callable[[Example], Sequence[str]]] = {
+    "clinic": lambda example: [example.clinic_id or "unknown"],
+    "period": lambda example: [f"{(day := to_datetime(example.admitted_at)).year} H{(day.month + 5) // 6}"],
+    "disease": lambda example: ["COVID-19" if example.covid else "other pneumonia"],
+    "tag": lambda example: example.tags,
+}
+
+
+def evaluate_risk(model: RiskModel, cohort: Cohort, baselines: dict[str, Scorer], threshold: float) -> dict[str, Any]:
+    examples = cohort.examples
+    distinct = list({reading: None for example in examples for reading in example.readings.values()})
+    parts = (distinct[start : start + 64] for start in progress(range(0, len(distinct), 64), name="scoring"))
+    risk_of = {r: s.risk for part in parts for r, s in zip(part, model.score(part), strict=True)}
+    results: dict[str, Any] = {
+        "model_version": model.version,
+        "demo": model.demo,
+        "flow": dict(cohort.flow),
+        "moments": {},
+    }
+    for moment in MOMENTS:
+        scored = [example for example in examples if moment in example.readings]
+        readings, outcomes = [e.readings[moment] for e in scored], np.array([e.outcome for e in scored], bool)
+        risks = np.array([risk_of[reading] for reading in readings])
+        result = results["moments"][moment] = measure(outcomes, risks)
+        if "auroc" in result:
+            result["auroc_interval"] = auroc_interval(outcomes, risks)
+            result["baselines"] = {name: compare(outcomes, risks, score(readings)) for name, score in baselines.items()}
+            result["groups"] = {name: _by_group(scored, risks, grouping) for name, grouping in _GROUPINGS.items()}
+            result["curves"] = _curves(outcomes, risks)
+    peaks = np.array([max(risk_of[reading] for reading in example.readings.values()) for example in examples])
+    results["alerts"] = _alerts(cohort, peaks, threshold)
+    high = [reading for reading in distinct if risk_of[reading] >= threshold]
+    results["passages"] = _removal_test(model, high[:: max(1, len(high) // _EXPLAINED_CASES)])
+    return results
+
+
+def auroc_interval(outcomes: np.ndarray, risks: np.ndarray, less: np.ndarray | None = None) -> list[float]:
+    """With `less`, of the paired difference."""
+
+    def statistic(rows: np.ndarray) -> float:
+        if outcomes[rows].all() or not outcomes[rows].any():
+            return np.nan
+        return roc_auc_score(outcomes[rows], risks[rows]) - (
+            0 if less is None else roc_auc_score(outcomes[rows], less[rows])
+        )
+
+    return interval(statistic, len(outcomes))
+
+
+def compare(outcomes: np.ndarray, risks: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
+    return measure(outcomes, theirs) | {"auroc_margin_interval": auroc_interval(outcomes, risks, theirs)}
+
+
+def _by_group(
+    examples: list[Example], risks: np.ndarray, grouping: Callable[[Example], Sequence[str]]
+) -> dict[str, Any]:
+    rows = defaultdict(list)
+    for row, example in enumerate(examples):
+        for name in grouping(example):
+            rows[name].append(row)
+    outcomes = np.array([example.outcome for example in examples])
+    return {
+        name: measure(outcomes[own], risks[own])
+        if len({examples[r].patient_id for r in own}) >= SMALLEST_GROUP
+        else {"suppressed": True}
+        for name, own in sorted(rows.items())
+    }
+
+
+def _curves(outcomes: np.ndarray, risks: np.ndarray) -> dict[str, list[float]]:
+    """At each whole number of alerts per 100 cases, and for calibration by tenths of risk."""
+    order = np.argsort(-risks, kind="stable")
+    alerts = np.unique(np.linspace(0, len(order), 101).round().astype(int))[1:]
+    found = outcomes[order].cumsum()[alerts - 1]
+    tenths = np.array_split(order, max(1, min(10, len(order) // SMALLEST_GROUP)))
+    return {
+        "alerts_per_100": (100 * alerts / len(order)).tolist(),
+        "sensitivity": (found / outcomes.sum()).tolist(),
+        "precision": (found / alerts).tolist(),
+        "false_positive_rate": ((alerts - found) / (~outcomes).sum()).tolist(),
+        "predicted": [float(risks[part].mean()) for part in tenths],
+        "observed": [float(outcomes[part].mean()) for part in tenths],
+    }
+
+
+def _alerts(cohort: Cohort, peaks: np.ndarray, threshold: float) -> dict[str, Any]:
+    """A case that was not scored, or had no pneumonia code within its window, counts as a missed one."""
+    outcomes = np.array([example.outcome for example in cohort.examples], bool)
+    alerted = (peaks >= threshold) & np.array([example.coded_in_time for example in cohort.examples], bool)
+    coded, late = cohort.flow["coded within 24 hours"], cohort.flow["coded later"]
+    return {
+        "threshold": threshold,
+        "alerts_per_100_cases": float(100 * alerted.mean()),
+        "precision": float(outcomes[alerted].mean()) if alerted.any() else None,
+        "sensitivity_among_scored": float(alerted[outcomes].mean()) if outcomes.any() else None,
+        "sensitivity_among_all_cases": int((alerted & outcomes).sum()) / cohort.outcomes if cohort.outcomes else None,
+        "share_coded_within_24_hours": coded / (coded + late),
+    }
+
+
+def _removal_test(model: RiskModel, readings: list[Reading]) -> dict[str, Any]:
+    """Does taking out the passages that an alert names lower the risk more than taking out as many at random?"""
+    if not readings:
+        return {"cases": 0}
+    random, scores = np.random.default_rng(0), model.score(readings, explain_from=0)
+    named, chance = [], []
+    for reading, score in zip(readings, scores, strict=True):
+        spans, _ = split_passages(reading.texts, model.text.encode(reading.texts))
+        named.append(_without(reading, score.passages))
+        chance.append(
+            _without(reading, [spans[index] for index in random.permutation(len(spans))[: len(score.passages)]])
+        )
+    whole, less_named, less_random = (
+        np.array([s.risk for s in own]) for own in (scores, model.score(named), model.score(chance))
+    )
+    return {
+        "cases": len(readings),
+        "risk_drop_without_named": float((whole - less_named).mean()),
+        "risk_drop_without_random": float((whole - less_random).mean()),
+        "difference_interval": interval(lambda rows: (less_random - less_named)[rows].mean(), len(readings)),
+    }
+
+
+def _without(reading: Reading, spans: Sequence[Span]) -> Reading:
+    texts = list(reading.texts)
+    for index, start, end in sorted(spans, reverse=True):
+        texts[index] = texts[index][:start] + texts[index][end:]
+    return reading._replace(texts=tuple(texts))
