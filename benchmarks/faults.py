@@ -127,9 +127,8 @@ def fault_run(
         hospital.recover()
         problems = audit(cluster, feed, models)
         problems["wrong: markers in logs or metrics"] = (cluster.logs() + hospital.metrics).count(MARKER)
-        print(
-            f"seed {seed}: {len(feed)} events, {len(cluster.latest('alerts', 'alert_id'))} alerts, problems: {dict(+problems)}"
-        )
+        alerts = len(cluster.latest("alerts", "alert_id"))
+        print(f"seed {seed}: {len(feed)} events, {alerts} alerts, problems: {dict(+problems)}", flush=True)
     return len(feed), +problems
 
 

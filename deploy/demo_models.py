@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_RECIPE_VERSION = 1  # raise it when the simulator or a demo recipe changes
-_PATIENTS = 900
+FOLDER = "demo-models-1"  # raise the number when the simulator or a demo recipe changes
+_PATIENTS = 1500
 _SEED = 1000  # not the hospital that the demo streams
 
 
 def demo_models() -> tuple[Path, Path]:
     """The folders of the risk model and the diagnosis model."""
-    folder = cache_folder() / f"demo-models-{_RECIPE_VERSION}"
+    folder = cache_folder() / FOLDER
     risk, diagnoses = folder / "risk", folder / "diagnoses"
     with FileLock(f"{folder}.lock"):
         if not all((model / "manifest.json").exists() for model in (risk, diagnoses)):

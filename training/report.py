@@ -18,9 +18,7 @@ def write_report(results: dict[str, Any], folder: Path) -> str:
     if any(results.get(name, {}).get("demo") for name in ("risk", "diagnoses")):
         lines.append("A DEMO model was evaluated.")
     for moment, result in results.get("risk", {}).get("moments", {}).items():
-        lines.append(
-            f"Risk at {moment}: {result['cases']} cases, {result['outcomes']} outcomes, AUROC {_figure(result.get('auroc'))}"
-        )
+        lines.append(f"Risk at {moment}: {result['cases']} cases, AUROC {_figure(result.get('auroc'))}")
         lines += [f"  {name}: AUROC {_figure(own['auroc'])}" for name, own in result.get("baselines", {}).items()]
     if "diagnoses" in results:
         result = results["diagnoses"]

@@ -125,9 +125,7 @@ class QuantityTable:
         quantities = []
         for number in find_numbers(text) if self._knots else ():
             if (name := _longest(number.context, self._knots)) is not None:
-                quantities.append(
-                    Quantity(number.start, number.end, self._index[name], self._score(name, number))
-                )
+                quantities.append(Quantity(number.start, number.end, self._index[name], self._score(name, number)))
         return quantities
 
     def _score(self, name: Name, number: Number) -> float:

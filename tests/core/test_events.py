@@ -72,9 +72,17 @@ def test_any_message_is_either_an_event_that_the_rules_take_or_a_dead_letter_tha
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [("ADMISSION", "admission"), ("Discharge  Summary", "discharge"), ("progress_note", "stay"), ("Chest X-Ray", "radiology"),
-     ("H&P", "admission"), ("Lab Results", "lab"), ("Aufnahme", "admission"), ("Discharge planning", "other")],
-)  # fmt: skip
+    [
+        ("ADMISSION", "admission"),
+        ("Discharge  Summary", "discharge"),
+        ("progress_note", "stay"),
+        ("Chest X-Ray", "radiology"),
+        ("H&P", "admission"),
+        ("Lab Results", "lab"),
+        ("Aufnahme", "admission"),
+        ("Discharge planning", "other"),
+    ],
+)
 def test_form_names_map_to_types(name, kind):
     event = Settings(forms={"admission": ("aufnahme",)}).reader.read(GOOD | {"form_name": name})
     assert (event.form.kind, event.mapped) == (kind, kind != "other")
@@ -82,13 +90,29 @@ def test_form_names_map_to_types(name, kind):
 
 @pytest.mark.parametrize(
     ("code", "version", "pneumonia", "respiratory"),
-    [("j18.9", 10, True, True), (" J12.82 ", 10, True, True), ("J10.1", 10, False, True), ("J10.08", 10, True, True),
-     ("J10", 10, False, True), ("U07.1", 10, True, True), ("J17.0*", 10, True, True), ("K21", 10, False, False),
-     ("486", 9, True, True), ("486", None, True, True), ("J18.9", 9, True, True), ("487.1", 9, False, True),
-     ("997.31", 9, True, True), ("520", 9, False, False), ("J 18.9", 10, True, True),
-     ("I10,J18.9", 10, True, True), ("B59+ J17.3*", 10, True, True), ("J18,9 Pneumonia", 10, True, True),
-     ("48500005", 9, False, False), ("???", 10, False, False)],
-)  # fmt: skip
+    [
+        ("j18.9", 10, True, True),
+        (" J12.82 ", 10, True, True),
+        ("J10.1", 10, False, True),
+        ("J10.08", 10, True, True),
+        ("J10", 10, False, True),
+        ("U07.1", 10, True, True),
+        ("J17.0*", 10, True, True),
+        ("K21", 10, False, False),
+        ("486", 9, True, True),
+        ("486", None, True, True),
+        ("J18.9", 9, True, True),
+        ("487.1", 9, False, True),
+        ("997.31", 9, True, True),
+        ("520", 9, False, False),
+        ("J 18.9", 10, True, True),
+        ("I10,J18.9", 10, True, True),
+        ("B59+ J17.3*", 10, True, True),
+        ("J18,9 Pneumonia", 10, True, True),
+        ("48500005", 9, False, False),
+        ("???", 10, False, False),
+    ],
+)
 def test_code_sets_hold_the_codes_below_them(code, version, pneumonia, respiratory):
     read = READER.read(GOOD | {"icd_codes": [code], "icd_version": version}).form
     assert (read.pneumonia, read.respiratory) == (pneumonia, respiratory)

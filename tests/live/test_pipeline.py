@@ -69,13 +69,20 @@ def test_bad_messages_become_dead_letters_and_stop_nothing(cluster):
     cluster.send([*bad, good, good | {"text": MARKER * 2}])
     cluster.settle()
     reasons = sorted(letter["reason"].split(":")[0] for letter in cluster.records("rejected"))
-    assert reasons == ["event_id, version", *["not valid JSON"] * 3, "the message is longer than the limit of 1,000,000 bytes", "time"]
+    assert reasons == [
+        "event_id, version",
+        *["not valid JSON"] * 3,
+        "the message is longer than the limit of 1,000,000 bytes",
+        "time",
+    ]
     assert len(cluster.compacted("cases")) == 1
     assert MARKER not in cluster.logs()
 
 
 def test_a_case_that_breaks_the_model_is_set_aside_and_the_rest_are_scored(cluster, models):
-    cluster.send(recent("admission", 1, PNEUMONIA, patient_id=str(n), text=f"{MARKER} {POISON * (n == 2)}") for n in range(6))
+    cluster.send(
+        recent("admission", 1, PNEUMONIA, patient_id=str(n), text=f"{MARKER} {POISON * (n == 2)}") for n in range(6)
+    )
     cluster.start("--risk-model", models[0])
     cluster.settle("risk")
     reasons = {case["patient_id"]: case["not_scored_reason"] for case in cluster.compacted("cases").values()}
@@ -110,7 +117,9 @@ def test_librdkafkas_partitioner_and_every_codec_give_the_right_cases(cluster, c
     cluster.send(feed[1::2])
     cluster.settle()
     assert audit(cluster, feed) == {}
-    assert f"Wrote {len(feed) - len(cluster.records('rejected'))} " in wardwatch("export", "--out", "a.jsonl", environment=cluster.environment)
+    assert f"Wrote {len(feed) - len(cluster.records('rejected'))} " in wardwatch(
+        "export", "--out", "a.jsonl", environment=cluster.environment
+    )
 
 
 def test_a_long_history_is_sealed_yet_late_forms_for_it_still_count(cluster, models, both_models):

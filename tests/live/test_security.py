@@ -25,25 +25,31 @@ RIGHTS = "~trial* +@read +@write +@scripting +@transaction +@connection +info -f
 def secured(tmp_path_factory):
     folder, authority = tmp_path_factory.mktemp("secured"), trustme.CA(key_type=trustme.KeyType.RSA)
     server = authority.issue_cert("127.0.0.1", key_type=trustme.KeyType.RSA)
-    key = load_pem_private_key(server.private_key_pem.bytes(), None).private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    key = load_pem_private_key(server.private_key_pem.bytes(), None).private_bytes(
+        Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
+    )
     (folder / "server.pem").write_bytes(key + server.cert_chain_pems[0].bytes())
     authority.cert_pem.write_to_path(folder / "ca.pem")
     trustme.CA().cert_pem.write_to_path(folder / "stranger.pem")
     kafka_port, redis_port = free_ports(2)
     login = "org.apache.kafka.common.security"
+    plain = f'{login}.plain.PlainLoginModule required user_ward="{SECRET}";'
     kafka = {
         "listeners": f"SASL_SSL://127.0.0.1:{kafka_port}",
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": str(folder / "server.pem"),
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
-        "listener.name.sasl_ssl.plain.sasl.jaas.config": f'{login}.plain.PlainLoginModule required user_ward="{SECRET}";',
+        "listener.name.sasl_ssl.plain.sasl.jaas.config": plain,
         "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": f"{login}.scram.ScramLoginModule required;",
     }
     lines = [f"tls-port {redis_port}", "tls-auth-clients no", f"user ward on >{SECRET} {RIGHTS}"]
     lines += [f"tls-{kind}-file {folder / 'server.pem'}" for kind in ("cert", "key")]
     with running_services(folder / "data", Settings(), kafka, lines) as services:
         with clients.admin(local_settings(Settings(), services)) as admin:
-            admin.alter_user_scram_credentials([UserScramCredentialUpsertion("ward", ScramMechanism.SCRAM_SHA_512, SECRET)])
+            admin.alter_user_scram_credentials(
+                [UserScramCredentialUpsertion("ward", ScramMechanism.SCRAM_SHA_512, SECRET)]
+            )
         yield services, folder, {
             "BROKER": f"127.0.0.1:{kafka_port}",
             "REDIS_URL": f"rediss://ward:{SECRET}@127.0.0.1:{redis_port}/0?ssl_ca_certs={folder / 'ca.pem'}",
@@ -60,7 +66,9 @@ def test_every_command_that_connects_works_over_tls_with_a_login(secured, tmp_pa
     with Cluster(services, tmp_path, KAFKA__SASL_MECHANISM=mechanism, **variables) as cluster:
         run = {"environment": cluster.environment}
         worker = cluster.start()
-        wardwatch("publish", write_lines(tmp_path / "forms.jsonl", [recent("admission", 1, PNEUMONIA)]), "--backfill", **run)
+        wardwatch(
+            "publish", write_lines(tmp_path / "forms.jsonl", [recent("admission", 1, PNEUMONIA)]), "--backfill", **run
+        )
         cluster.settle()
         assert '"patient_id":"p"' in wardwatch("tail", "cases", "--no-follow", **run)
         assert "no such alert" in wardwatch("acknowledge", "p", "none", fails=True, **run)

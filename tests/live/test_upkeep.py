@@ -83,11 +83,17 @@ def test_an_erased_patient_leaves_redis_and_the_compacted_topics_and_stays_gone(
         stored = [key + cluster.redis.dump(key) for key in keys_of(cluster)]
         assert not any(b"FORGET" in value for value in stored)
         assert len([key for key in keys_of(cluster) if b":text:" in key or b":prediction:" in key]) == 2
-        assert [r["patient_id"] for name in ("cases", "diagnoses") for r in cluster.compacted(name).values()] == ["p", "p"]
+        assert [r["patient_id"] for name in ("cases", "diagnoses") for r in cluster.compacted(name).values()] == [
+            "p",
+            "p",
+        ]
 
     assert "Erased" in wardwatch("erase", "FORGET", **run)
     assert_gone()
-    assert {a["patient_id"]: a["state"] for a in cluster.latest("alerts", "alert_id").values()} == {"FORGET": "retracted", "p": "raised"}
+    assert {a["patient_id"]: a["state"] for a in cluster.latest("alerts", "alert_id").values()} == {
+        "FORGET": "retracted",
+        "p": "raised",
+    }
     worker.stop()
     lose_redis(cluster)
     wardwatch("rebuild", "before.jsonl", **run)

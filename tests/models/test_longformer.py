@@ -4,12 +4,12 @@ import pytest
 import torch
 import transformers
 
+from wardwatch.models.inputs import Reading
 from wardwatch.models.longformer import attention, kernels
 from wardwatch.models.longformer.attention import Packing
 from wardwatch.models.longformer.classifier import RiskNetwork
 from wardwatch.models.longformer.convert import convert, fresh_base
 from wardwatch.models.longformer.model import TOKEN_BUDGETS, Calibration, RiskModel
-from wardwatch.models.inputs import Reading
 from wardwatch.models.longformer.quantities import QuantityTable
 from wardwatch.models.longformer.tokens import Batch, TextEncoder
 

@@ -38,7 +38,8 @@ def table():
     random = Random(0)
     return QuantityTable.fit(
         f"A {random.randint(20, 95)}-year-old. Arterial pressure {random.gauss(85, 10):.0f}, "
-        f"airway pressure {random.gauss(20, 3):.0f}. Temperature {random.gauss(37, 1):.3f}. Smith{number % 50 or ''} {number}."
+        f"airway pressure {random.gauss(20, 3):.0f}. Temperature {random.gauss(37, 1):.3f}. "
+        f"Smith{number % 50 or ''} {number}."
         for number in range(300)
     )
 

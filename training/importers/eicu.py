@@ -105,7 +105,7 @@ def _stays(path: Path, units: dict[str, _Unit]) -> Iterator[dict[str, Any]]:
                     f"eicu-{patient}", row["patientunitstayid"], began, admitted, left, common
                 )
             unit = units[first["patientunitstayid"]]
-            text = f"{first['gender']}. Age {first['age']}. Admitted to {first['unittype']} from {first['unitadmitsource']}."
+            text = f"{first['gender']}. Age {first['age']}. To {first['unittype']} from {first['unitadmitsource']}."
             yield unit.form("admission", admitted, "admission", text)
             yield unit.form("icu", admitted, "icu")
             # With no known status it stays open, and training leaves it out.

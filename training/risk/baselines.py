@@ -23,7 +23,7 @@ Scorer = Callable[[Sequence[Reading]], np.ndarray]
 
 
 class ChunkedBert(nn.Module):
-    """The Longformer's own starting weights with full attention inside a chunk, which makes it the BERT it came from."""
+    """The Longformer's starting weights with full attention inside a chunk: the BERT that it came from."""
 
     def __init__(self, model: RiskModel, kind: str) -> None:
         super().__init__()
