@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, islice, pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import msgspec
@@ -14,12 +14,14 @@ from wardwatch.stream.core.kinds import WINDOW_KINDS
 from wardwatch.stream.core.records import RECORD_TYPES, Output, Record
 from wardwatch.stream.core.rejections import CONFLICT, reject
 from wardwatch.stream.core.review import review, unscored_windows
+from wardwatch.stream.core.times import DAY
 from wardwatch.stream.formats.files import Message, create_private, progress, read_events
 from wardwatch.stream.scoring import Models, predict_diagnoses, score_windows, whole_history
 from wardwatch.stream.settings import Settings
 
 # Patients are independent, so this many move through their histories side by side and share the models' batches.
 _SIDE_BY_SIDE = 128
+_BELIEVABLE_JUMP = 90 * DAY
 
 
 @dataclass
@@ -82,15 +84,16 @@ def replay(paths: Sequence[Path], settings: Settings, models: Models) -> Replaye
 def feed_clock(events: Iterable[Event], gap: int) -> int | None:
     """How far the feed as a whole has got, such that one mistyped date cannot move it.
 
-    A `received_at` of its own is a machine's stamp, and is believed. A clinical time needs a second form's support.
+    A clinical time needs the support of a second form within `gap`. A `received_at` of its own is a machine's
+    stamp, and is believed unless it lies months beyond everything else.
     """
-    stamps, times = [], {}
-    for event in events:
-        times[event.patient_id, event.form.event_id] = event.received_at
-        if event.received_at != event.form.time:
-            stamps.append(event.received_at)
-    supported = (earlier for later, earlier in pairwise(sorted(times.values(), reverse=True)) if later - earlier <= gap)
-    return max([*stamps, *islice(supported, 1)], default=None)
+    forms = {(e.patient_id, e.form.event_id): (e.received_at, e.received_at != e.form.time) for e in events}
+    for (later, stamped), (earlier, _) in pairwise(sorted(forms.values(), reverse=True)):
+        if stamped and later - earlier <= _BELIEVABLE_JUMP:
+            return later
+        if later - earlier <= gap:
+            return earlier
+    return None
 
 
 def _plan(events: list[Event], end: int | None, models: Models) -> _Patient:

@@ -55,10 +55,10 @@ class Ward:
         self.settings, self.chart = settings or Settings(), Chart("p")
         self.now, self.outputs = to_instant(START), []
 
-    def receive(self, *documents, live=True):
+    def receive(self, *documents, hold=None):
         events = [self.settings.reader.read(document) for document in documents]
         for event in file_events(self.chart, events).accepted:
-            note_arrival(self.chart, event.form, live)
+            note_arrival(self.chart, event.form, hold, self.now)
         return self.review()
 
     def score(self, risk):

@@ -34,7 +34,7 @@ def update_alerts(chart: Chart, stays: list[Stay], policy: AlertPolicy, now: int
     published = {alert.record.alert_id: _news(alert) for alert in chart.alerts}
     owned: dict[int, Alert] = {}
     # When two hospitalizations turn out to be one, an alert that staff are looking at is the one to keep.
-    for alert in sorted(chart.alerts, key=lambda alert: alert.record.state not in ACTIVE):
+    for alert in sorted(chart.alerts, key=lambda a: (a.record.state == "retracted", a.record.state not in ACTIVE)):
         index = _find_stay(alert, stays)
         if index is None:
             _close(alert, "retracted", "its admission was withdrawn")
@@ -58,6 +58,13 @@ def acknowledge(chart: Chart, alert_id: str, now: int) -> AlertRecord | None:
     return None
 
 
+def restore_alert(published: list[AlertRecord]) -> Alert:
+    """An alert as staff last saw it, from the records that it gave."""
+    records = sorted(published, key=lambda record: record.revision)
+    paged = [record for record in records if record.state in ("raised", "escalated")] or records
+    return Alert(replace(records[-1]), paged[-1].risk, list(dict.fromkeys(r.admission_event_id for r in records)))
+
+
 def _news(alert: Alert) -> tuple[str, float]:
     """A new case id alone is no news: a second `raised` would page again. The next record carries it."""
     return alert.record.state, alert.record.risk
@@ -65,7 +72,8 @@ def _news(alert: Alert) -> tuple[str, float]:
 
 def _follow(alert: Alert, stay: Stay, chart: Chart, policy: AlertPolicy, now: int) -> None:
     hospitalization, score = stay.hospitalization, stay.score
-    alert.event_ids = _first_ids(hospitalization)
+    # Its first forms stay first, so that it returns to them if an earlier stay, joined for a while, parts again.
+    alert.event_ids = list(dict.fromkeys(alert.event_ids[:_REMEMBERED_FORMS] + _first_ids(hospitalization)))
     if stay.case is None:
         return _close(alert, "retracted", "its case is no longer a case")
     alert.record = replace(
@@ -94,13 +102,14 @@ def _follow(alert: Alert, stay: Stay, chart: Chart, policy: AlertPolicy, now: in
 
 def _may_page(stay: Stay, chart: Chart, now: int) -> bool:
     hospitalization = stay.hospitalization
-    known_live = chart.live_until is not None and chart.live_until >= hospitalization.admission.time
+    known_live = chart.in_bed_at is not None and chart.in_bed_at >= hospitalization.admission.time
     return not (
         hospitalization.is_over(now)
         or hospitalization.ventilated
         or stay.case is None
         or stay.case.record.stale
-        or (chart.held and not known_live)
+        or "behind" in chart.holds
+        or ("backfill" in chart.holds and not known_live)
     )
 
 

@@ -10,9 +10,13 @@ import msgspec
 
 from wardwatch.stream.core.forms import Event, Form, conflicts, supersedes
 from wardwatch.stream.core.records import AlertRecord, CaseRecord, NotScored, Passage
+from wardwatch.stream.core.times import DAY
 
 # How far an admitted patient is coded. Only those with a pneumonia code are scored.
 Coding = Literal["none", "other", "pneumonia"]
+
+# Why a patient's alerts must wait: a discharge may be further down a back-fill, or down intake's own backlog.
+Hold = Literal["backfill", "behind"]
 
 
 class Score(msgspec.Struct, frozen=True, array_like=True):
@@ -59,8 +63,8 @@ class Chart(msgspec.Struct, array_like=True):
     alerts: list[Alert] = []
     visits_digest: int = 0
     predicted_digest: int = 0  # of the visits and the model behind the last prediction
-    held: bool = False  # back-fill has touched it, and has not caught up
-    live_until: int | None = None  # the latest clinical time of a form that was not back-fill
+    holds: set[Hold] = set()
+    in_bed_at: int | None = None  # the latest clinical time at which a live form showed the patient in hospital
     due: int | None = None  # when the clock alone will next change it
     coding: Coding | None = None  # None when not in hospital
     seal: Seal | None = None
@@ -94,8 +98,8 @@ def file_events(chart: Chart, events: Iterable[Event]) -> Filed:
     return filed
 
 
-def note_arrival(chart: Chart, form: Form, live: bool) -> None:
-    if not live:
-        chart.held = True
-    elif chart.live_until is None or form.time > chart.live_until:
-        chart.live_until = form.time
+def note_arrival(chart: Chart, form: Form, hold: Hold | None, now: int) -> None:
+    if hold:
+        chart.holds.add(hold)
+    if hold != "backfill" and form.kind in ("admission", "stay", "icu") and form.time <= now + DAY:
+        chart.in_bed_at = form.time if chart.in_bed_at is None else max(chart.in_bed_at, form.time)

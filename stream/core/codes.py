@@ -10,14 +10,20 @@ RESPIRATORY_ICD9 = ("460-519",)
 
 # WHO's dagger, asterisk and trailing dash mark how a code is used, not which code it is.
 _MARKS = re.compile(r"[.,*+†!()-]")
-_BETWEEN_CODES = re.compile(r"[;|/]|(?<!\b[A-Z])\s|,(?=\D|\d{3})")
+_BETWEEN_CODES = re.compile(r"[;|/:^]|(?<!\b[A-Z])\s|,(?=\D|\d{3})")
 _CODE = re.compile(r"[A-Z]?\d[A-Z0-9]{1,18}")
 
 
 def read_codes(written: str, version: int) -> list[str]:
     """The codes in one entry, which may be a list or carry a title. One with none gives a code that nothing knows."""
-    pieces = (_MARKS.sub("", piece).replace(" ", "") for piece in _BETWEEN_CODES.split(written.upper()))
-    return [f"{_version_of(bare, version)}:{bare}" for bare in pieces if _CODE.fullmatch(bare)] or [f"{version}:?"]
+    codes, in_title = [], False
+    for piece in _BETWEEN_CODES.split(written.upper()):
+        bare = _MARKS.sub("", piece).replace(" ", "")
+        # In a title only a dotted code is one: vitamin B12 is not.
+        if _CODE.fullmatch(bare) and (not in_title or "." in piece.strip(".")):
+            codes.append(f"{_version_of(bare, version)}:{bare}")
+        in_title = in_title or (len(bare) > 3 and bare.isalpha())
+    return codes or [f"{version}:?"]
 
 
 def _version_of(bare: str, stated: int) -> int:

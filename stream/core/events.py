@@ -44,6 +44,11 @@ class _Fields(msgspec.Struct):
     tags: Annotated[tuple[_Short, ...], msgspec.Meta(max_length=100)] | None = None
 
 
+def known_fields(document: dict[str, Any]) -> dict[str, Any]:
+    """For writing an event out again. What else it holds is unchecked, and may be nested too deep to write."""
+    return {name: value for name, value in document.items() if name in _Fields.__struct_fields__}
+
+
 def parse_json(raw: bytes) -> Any:
     if len(raw) > MAX_EVENT_BYTES:
         raise BadEvent(f"the message is longer than the limit of {MAX_EVENT_BYTES:,} bytes")

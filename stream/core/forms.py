@@ -40,12 +40,14 @@ class Event(msgspec.Struct, frozen=True, gc=False):
 
 
 RANKS: dict[Kind, int] = {"admission": -1, "discharge": 1, "death": 2}
+# With no site zone, one instant written with two offsets can have two days.
+_precedence = attrgetter("version", "retracted", "digest", "day")
 sort_key = attrgetter("time", "rank", "event_id")
 
 
 def supersedes(new: Form, old: Form) -> bool:
     """The highest version wins; at one version a retraction does, then the higher digest. Order plays no part."""
-    return (new.version, new.retracted, new.digest) > (old.version, old.retracted, old.digest)
+    return _precedence(new) > _precedence(old)
 
 
 def conflicts(new: Form, old: Form) -> bool:

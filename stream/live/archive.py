@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from wardwatch.stream.core.events import BadEvent, parse_json
+from wardwatch.stream.core.events import BadEvent, known_fields, parse_json
 from wardwatch.stream.core.records import RejectedRecord
 from wardwatch.stream.core.rejections import CONFLICT, rejected_input
 from wardwatch.stream.core.times import to_datetime
@@ -33,7 +33,7 @@ def exported_forms(settings: Settings, skipped: Counter[str]) -> Iterator[dict[s
                 continue
             if not document.get("received_at") and BACKFILL_HEADER not in dict(record.headers):
                 document["received_at"] = to_datetime(record.timestamp * 1000)
-            yield document
+            yield known_fields(document)
 
 
 def mended_inputs(settings: Settings, still_bad: Counter[str]) -> Iterator[bytes]:

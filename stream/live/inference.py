@@ -48,7 +48,7 @@ async def score_batch(ledger: Ledger, model: RiskModel, batch: Batch) -> None:
     work = [(patient.key, window) for patient in patients for window in unscored_windows(patient.chart)]
     metrics.COALESCED.labels("risk").inc(len(batch.records) - len({key for key, _ in work}))
     if not work:
-        return
+        return await ledger.mark(batch.progress)
     found = iter(
         await patiently("reading", lambda: ledger.store.texts([(key, f) for key, window in work for f in window.forms]))
     )
@@ -66,10 +66,10 @@ async def score_batch(ledger: Ledger, model: RiskModel, batch: Batch) -> None:
 
     def edit(patient: Patient) -> bool:
         if patient.chart.forms:  # not erased meanwhile
-            ledger.review(patient, urgent=not patient.chart.held, scores=scores[patient.key])
+            ledger.review(patient, urgent="backfill" not in patient.chart.holds, scores=scores[patient.key])
         return bool(patient.chart.forms)
 
-    await ledger.update(list(scores), edit, _has_unscored_past)
+    await ledger.update(list(scores), edit, _has_unscored_past, batch.progress)
 
 
 async def predict_batch(ledger: Ledger, model: DiagnosisModel, batch: Batch) -> None:
@@ -77,6 +77,7 @@ async def predict_batch(ledger: Ledger, model: DiagnosisModel, batch: Batch) -> 
     while keys:
         count, keys = await _predict(ledger, model, keys)
         predicted += count
+    await ledger.mark(batch.progress)
     metrics.COALESCED.labels("diagnoses").inc(len(batch.records) - predicted)
 
 

@@ -1,12 +1,13 @@
 """The intake job: forms in; state, cases and requests for the models out."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from wardwatch.stream.core.chart import file_events, note_arrival
+from wardwatch.stream.core.chart import Hold, file_events, note_arrival
 from wardwatch.stream.core.events import BadEvent
 from wardwatch.stream.core.forms import Event
 from wardwatch.stream.core.kinds import WINDOW_KINDS
@@ -16,7 +17,7 @@ from wardwatch.stream.core.times import DAY, MINUTE, SECOND
 from wardwatch.stream.live import metrics
 from wardwatch.stream.live.ledger import Ledger, letter_of
 from wardwatch.stream.live.source import Batch
-from wardwatch.stream.live.store import Hold, Patient, Progress, patient_key, wall_clock
+from wardwatch.stream.live.store import Partition, Patient, Progress, patient_key, wall_clock
 from wardwatch.stream.live.topics import BACKFILL_HEADER
 
 BATCH_SIZE = 2000
@@ -41,34 +42,32 @@ async def take_batch(ledger: Ledger, batch: Batch) -> None:
     decode, now = ledger.settings.reader.decode, wall_clock()
     late_before = now if batch.lag > BATCH_SIZE else now - _BEHIND
     arrivals, rejected = [], []
-    for record in batch.records:
+    for count, record in enumerate(batch.records, 1):
         raw = record.value or b""
         try:
-            event = decode(raw)
+            arrivals.append(Arrival(decode(raw), record, _hold_of(record, late_before)))
         except BadEvent as error:
             rejected.append(letter_of(reject(str(error), source_of(record), raw)))
-            continue
-        backfill = bool(record.headers) and any(name == BACKFILL_HEADER for name, _ in record.headers)
-        arrivals.append(
-            Arrival(
-                event, record, "backfill" if backfill else "behind" if record.timestamp * 1000 < late_before else None
-            )
-        )
+        if count % 200 == 0 or len(raw) > 20_000:
+            await asyncio.sleep(0)  # the group's heartbeat runs on this loop too
     # Dead letters need no outbox: until the batch is acknowledged, Kafka still has their input.
     await ledger.sender.send([(letter, 1) for letter in rejected])
-    accepted = await file_arrivals(ledger, arrivals, {p.partition: reached for p, reached in batch.progress.items()})
+    accepted = await file_arrivals(ledger, arrivals, batch.progress)
     metrics.count_letters(rejected)
-    for result, count in {
-        "accepted": accepted,
-        "unchanged": len(arrivals) - accepted,
-        "rejected": len(rejected),
-    }.items():
-        metrics.EVENTS.labels(result).inc(count)
+    metrics.EVENTS.labels("accepted").inc(accepted)
+    metrics.EVENTS.labels("unchanged").inc(len(arrivals) - accepted)
+    metrics.EVENTS.labels("rejected").inc(len(rejected))
     metrics.UNMAPPED.inc(sum(not arrival.event.mapped for arrival in arrivals))
 
 
+def _hold_of(record: Any, late_before: int) -> Hold | None:
+    if record.headers and any(name == BACKFILL_HEADER for name, _ in record.headers):
+        return "backfill"
+    return "behind" if record.timestamp * 1000 < late_before else None
+
+
 async def file_arrivals(
-    ledger: Ledger, arrivals: Sequence[Arrival], progress: Mapping[int, Progress], silent: bool = False
+    ledger: Ledger, arrivals: Sequence[Arrival], progress: Mapping[Partition, Progress], silent: bool = False
 ) -> int:
     """Returns how many changed a chart. With `silent`, nothing is published."""
     by_id: dict[str, list[Arrival]] = defaultdict(list)
@@ -95,7 +94,7 @@ def is_erased(record: Any, erased_before: Mapping[int, int]) -> bool:
 
 
 def _file(ledger: Ledger, patient: Patient, arrivals: list[Arrival]) -> int:
-    chart, store = patient.chart, ledger.store
+    chart, store, now = patient.chart, ledger.store, wall_clock()
     if patient.erased_before:
         arrivals = [arrival for arrival in arrivals if not is_erased(arrival.record, patient.erased_before)]
     filed = file_events(chart, [arrival.event for arrival in arrivals])
@@ -112,11 +111,11 @@ def _file(ledger: Ledger, patient: Patient, arrivals: list[Arrival]) -> int:
     retention, holds, replaced = round(ledger.settings.text_retention_days * DAY), set(), set(map(id, filed.replaced))
     for event in filed.accepted:
         arrival, form = arrival_of[id(event)], event.form
-        note_arrival(chart, form, live=arrival.hold is None)
+        note_arrival(chart, form, arrival.hold, now)
         holds.add(arrival.hold)
         readable = form.text_digest and form.kind in WINDOW_KINDS and not form.retracted and id(form) not in replaced
         if readable and (seconds := (retention - arrival.text_age) // SECOND) > 0:
             patient.commands.append(("SET", store.text_key(patient.key, form), event.text, "EX", seconds))
-    patient.commands += [("ZADD", store.key(f"held:{hold}"), wall_clock(), patient.key) for hold in holds if hold]
+    patient.commands += [("ZADD", store.key(f"held:{hold}"), now, patient.key) for hold in holds if hold]
     ledger.review(patient, urgent=holds != {"backfill"})
     return len(filed.accepted)

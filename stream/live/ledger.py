@@ -14,7 +14,7 @@ from wardwatch.stream.core.sealing import seal
 from wardwatch.stream.live import metrics
 from wardwatch.stream.live.retry import patiently
 from wardwatch.stream.live.sender import Sender
-from wardwatch.stream.live.store import Parcel, Patient, Progress, Store, open_store, wall_clock
+from wardwatch.stream.live.store import Parcel, Partition, Patient, Progress, Store, open_store, wall_clock
 from wardwatch.stream.live.topics import COMPACTED_OUTPUTS, WORK_LANES, Letter
 from wardwatch.stream.settings import Settings
 
@@ -42,7 +42,7 @@ class Ledger:
         keys: Sequence[str],
         edit: Edit,
         needs_past: Callable[[Patient], bool] = lambda patient: False,
-        progress: Mapping[int, Progress] | None = None,
+        progress: Mapping[Partition, Progress] | None = None,
     ) -> None:
         """A crash after any step loses nothing: the caller acknowledges its input only when this has returned."""
         while True:
@@ -57,6 +57,10 @@ class Ledger:
             if not keys:
                 return
             metrics.CONFLICTS.inc(len(keys))
+
+    async def mark(self, progress: Mapping[Partition, Progress]) -> None:
+        """Record in Redis how far a job has read, and raise if Redis is behind what Kafka has acknowledged."""
+        await patiently("committing", lambda: self.store.commit("", [], progress))
 
     async def deliver(self, commit_id: str, parcels: Sequence[Parcel]) -> None:
         while parcels:
@@ -79,7 +83,7 @@ class Ledger:
         result = review(chart, self.settings.case_rules, self.settings.alerts, now, scores)
         patient.letters += map(letter_of, result.outputs)
         # A held patient's request may be waiting in the slow lane.
-        if result.window_changed or (urgent and chart.held and any(case.needs_score for case in chart.cases)):
+        if result.window_changed or (urgent and chart.holds and any(case.needs_score for case in chart.cases)):
             request("risk", patient, urgent)
         if result.visits_changed:
             request("diagnoses", patient, urgent)
@@ -99,7 +103,7 @@ class Ledger:
         keys: Sequence[str],
         edit: Edit,
         needs_past: Callable[[Patient], bool],
-        progress: Mapping[int, Progress] | None,
+        progress: Mapping[Partition, Progress] | None,
     ) -> tuple[str, list[Parcel], list[str]]:
         commit_id = uuid.uuid4().hex
         async with self._turn:

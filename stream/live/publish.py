@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from wardwatch.stream.core.events import BadEvent, parse_json
+from wardwatch.stream.core.events import BadEvent, known_fields, parse_json
 from wardwatch.stream.core.times import HOUR, to_datetime
 from wardwatch.stream.formats.files import read_events, read_messages
 from wardwatch.stream.live import clients
@@ -35,7 +35,8 @@ class FormSender:
         """Bad input is sent too: the worker gives the verdict, and keeps it as a dead letter."""
         key = None
         with suppress(BadEvent, KeyError, TypeError):
-            key = str(parse_json(raw)["patient_id"]).strip()[:256].encode()
+            if isinstance(patient := parse_json(raw)["patient_id"], str | int):
+                key = str(patient).strip()[:256].encode()
         self._unanswered.append(self._producer.send(self._topic, raw, key, self._headers))
         self.sent += 1
         if len(self._unanswered) > _IN_FLIGHT:
@@ -111,4 +112,4 @@ def for_trial(
             document["event_id"] = event.form.event_id  # the default would change with the time
             document["time"] = to_datetime(event.form.time + now - last)
             document.pop("received_at", None)
-        yield orjson.dumps(document)
+        yield orjson.dumps(known_fields(document))

@@ -4,13 +4,13 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import msgspec
 
 from wardwatch.models.errors import UserError
-from wardwatch.stream.core.chart import Alert
+from wardwatch.stream.core.alerts import restore_alert
 from wardwatch.stream.core.events import BadEvent
 from wardwatch.stream.core.records import AlertRecord, Output
 from wardwatch.stream.formats.files import progress, read_events
@@ -18,8 +18,8 @@ from wardwatch.stream.live import clients
 from wardwatch.stream.live.erasure import Erasure, apply_erasure, read_erasures
 from wardwatch.stream.live.intake import BATCH_SIZE, Arrival, file_arrivals
 from wardwatch.stream.live.ledger import Ledger, request
-from wardwatch.stream.live.store import FORMAT, REBUILDING, Patient, Progress, patient_key, wall_clock
-from wardwatch.stream.live.topics import Letter, topic
+from wardwatch.stream.live.store import FORMAT, OUTBOX_LEASE, REBUILDING, Patient, Progress, patient_key, wall_clock
+from wardwatch.stream.live.topics import WORK_LANES, Letter, topic
 from wardwatch.stream.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -42,14 +42,19 @@ async def rebuild(ledger: Ledger, archives: Sequence[Path], partial: bool) -> in
         # Workers stop on seeing this, and will not start until it is undone.
         await store.redis.set(store.key("format"), REBUILDING)
         store.expected_format = REBUILDING
-        for commit_id in await store.scan("outbox:"):  # everything is about to be published afresh
-            await store.clear_outbox(commit_id)
+        while unsent := await store.adopt_overdue(by=wall_clock() + 2 * OUTBOX_LEASE):
+            await ledger.deliver(*unsent)
         for key, erasure in erasures.items():
             await apply_erasure(ledger, key, erasure, once=True)
         arrivals = iter(progress(_arrivals(settings, archives, forms, erasures), name="rebuilding", unit=" forms"))
         while batch := list(islice(arrivals, BATCH_SIZE)):
             await file_arrivals(ledger, batch, {}, silent=True)
-        await store.commit("", [], {partition.partition: Progress(0, end) for partition, end in forms.ends.items()})
+        ends = dict(forms.ends)
+    # Every request that is still needed is made again below, so those already in the topics count as done.
+    with clients.consumer(settings) as consumer:
+        for lane in chain(*WORK_LANES.values()):
+            ends |= clients.TopicReader(consumer, topic(settings, lane)).ends
+    await ledger.mark({partition: Progress(0, end) for partition, end in ends.items()})
     patients = await _publish_afresh(ledger)
     await store.redis.set(store.key("format"), FORMAT)
     return patients
@@ -86,10 +91,9 @@ async def _publish_afresh(ledger: Ledger) -> int:
         if not chart.forms:
             return False
         patients.add(patient.key)
-        chart.alerts = [
-            Alert(record, record.risk, [record.admission_event_id]) for record in alerts[chart.patient_id].values()
-        ]
-        chart.predicted_digest, chart.held = 0, True
+        chart.alerts = [restore_alert(history) for history in alerts[chart.patient_id].values()]
+        chart.predicted_digest = 0
+        chart.holds.add("backfill")
         cases = list(chart.cases)
         for tracked in cases:
             tracked.record.event_ids = []  # so that the review finds it changed, and publishes it
@@ -109,12 +113,11 @@ async def _publish_afresh(ledger: Ledger) -> int:
     return len(patients)
 
 
-def _published_alerts(settings: Settings) -> dict[str, dict[str, AlertRecord]]:
-    alerts: dict[str, dict[str, AlertRecord]] = defaultdict(dict)
+def _published_alerts(settings: Settings) -> dict[str, dict[str, list[AlertRecord]]]:
+    """Each alert's records, by patient and id."""
+    alerts: dict[str, dict[str, list[AlertRecord]]] = defaultdict(lambda: defaultdict(list))
     with clients.read_topic(settings, topic(settings, "alerts")) as reader:
         for message in reader.records():
             record = msgspec.json.decode(message.value, type=AlertRecord)
-            own = alerts[record.patient_id]
-            if record.revision > own.setdefault(record.alert_id, record).revision:
-                own[record.alert_id] = record
+            alerts[record.patient_id][record.alert_id].append(record)
     return alerts

@@ -16,7 +16,7 @@ from aiokafka.errors import KafkaError
 from wardwatch.stream.live import metrics
 from wardwatch.stream.live.health import Health
 from wardwatch.stream.live.retry import patiently
-from wardwatch.stream.live.store import Progress
+from wardwatch.stream.live.store import Partition, Progress
 from wardwatch.stream.live.topics import connection, group
 from wardwatch.stream.settings import Settings
 
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 @dataclass(repr=False)
 class Batch:
     records: list[Any]
-    progress: dict[Any, Progress]  # by topic and partition
+    progress: dict[Partition, Progress]
     lag: int  # how many more messages are waiting
     done: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -74,11 +74,11 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
             if self._joined:
                 self._health.beat(self.job)
 
-    async def ends(self) -> dict[int, int]:
+    async def ends(self) -> dict[Partition, int]:
         """Where each partition of the first topic ends now, whoever reads it."""
         name = self._topics[0]
         partitions = [TopicPartition(name, number) for number in self._consumer.partitions_for_topic(name) or ()]
-        return {partition.partition: end for partition, end in (await self._consumer.end_offsets(partitions)).items()}
+        return await self._consumer.end_offsets(partitions)
 
     async def stop(self) -> None:
         with suppress(KafkaError, TimeoutError):

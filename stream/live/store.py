@@ -6,7 +6,7 @@ import zlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from redis import exceptions
@@ -29,7 +29,7 @@ FORMAT = "1"
 REBUILDING = "rebuilding"
 # Letters that their worker has not cleared by then are sent by another.
 OUTBOX_LEASE = 5 * SECOND
-Hold = Literal["backfill", "behind"]
+Partition = tuple[str, int]  # a topic, and a number in it
 Command = tuple[str | bytes | int, ...]
 
 _REVISION_DIGITS = 16
@@ -69,7 +69,7 @@ class Parcel(msgspec.Struct, array_like=True):
 
 
 class Progress(msgspec.Struct):
-    """For one partition of the forms: the offset that Kafka has acknowledged, and the one that this batch reaches."""
+    """For one partition: the offset that Kafka has acknowledged, and the one that this batch reaches."""
 
     floor: int
     end: int
@@ -161,7 +161,9 @@ class Store:
         if past is not None:
             patient.commands.append(("RPUSH", name, _encode(past)))
 
-    async def commit(self, commit_id: str, patients: Sequence[Patient], progress: Mapping[int, Progress]) -> set[str]:
+    async def commit(
+        self, commit_id: str, patients: Sequence[Patient], progress: Mapping[Partition, Progress]
+    ) -> set[str]:
         """Returns the keys of the patients whom another worker had changed, and who were therefore not written."""
         letters = self.key(f"outbox:{commit_id}")
         arguments: list[str | bytes | int] = [
@@ -170,8 +172,8 @@ class Store:
             wall_clock() + OUTBOX_LEASE,
             len(progress),
         ]
-        for partition, reached in progress.items():
-            arguments += partition, reached.floor, reached.end
+        for (name, number), reached in progress.items():
+            arguments += f"{name}:{number}", reached.floor, reached.end
         for patient in patients:
             name, revision = f"{self._prefix}chart:{patient.key}", patient.chart.revision
             value = _stamp(revision) + _encode(Stored(patient.chart, patient.erased_before))
@@ -198,11 +200,10 @@ class Store:
             raise StateLost
         return list(map(int, stamps))
 
-    async def adopt_overdue(self) -> tuple[str, list[Parcel]] | None:
-        """Takes over one commit whose letters are overdue, by renewing its lease."""
-        now = wall_clock()
-        for found in await self.redis.zrangebyscore(self.key("outbox"), "-inf", now, 0, 1):
-            await self.redis.zadd(self.key("outbox"), {found: now + OUTBOX_LEASE}, xx=True)
+    async def adopt_overdue(self, by: int) -> tuple[str, list[Parcel]] | None:
+        """Takes over one commit whose lease has run out `by` then, and renews the lease."""
+        for found in await self.redis.zrangebyscore(self.key("outbox"), "-inf", by, 0, 1):
+            await self.redis.zadd(self.key("outbox"), {found: wall_clock() + OUTBOX_LEASE}, xx=True)
             parcels = await self.redis.lrange(self.key(f"outbox:{found.decode()}"), 0, -1)
             return found.decode(), list(map(_decode_parcel, parcels))
         return None
@@ -216,10 +217,9 @@ class Store:
         """Keys from a sorted set of patients by time."""
         return [key.decode() for key in await self.redis.zrangebyscore(self.key(index), "-inf", until, 0, count)]
 
-    async def offsets(self) -> dict[int, int]:
-        return {
-            int(partition): int(offset) for partition, offset in (await self.redis.hgetall(self.key("offsets"))).items()
-        }
+    async def has_reached(self, ends: Mapping[Partition, int]) -> bool:
+        done = await self.redis.hgetall(self.key("offsets"))
+        return all(int(done.get(f"{name}:{number}".encode(), 0)) >= end for (name, number), end in ends.items())
 
     async def scan(self, prefix: str) -> list[str]:
         """The rest of each key that begins so."""

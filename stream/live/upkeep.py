@@ -4,14 +4,14 @@ import asyncio
 import logging
 from typing import get_args
 
-from wardwatch.stream.core.chart import Coding
+from wardwatch.stream.core.chart import Coding, Hold
 from wardwatch.stream.core.times import MINUTE, SECOND
 from wardwatch.stream.live import metrics
 from wardwatch.stream.live.health import Health
 from wardwatch.stream.live.ledger import Ledger
 from wardwatch.stream.live.retry import patiently
 from wardwatch.stream.live.source import Source
-from wardwatch.stream.live.store import Hold, Patient, wall_clock
+from wardwatch.stream.live.store import Partition, Patient, wall_clock
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Upkeep:
 
     def __init__(self, ledger: Ledger, health: Health, intake: Source | None) -> None:
         self._ledger, self._store, self._health, self._intake = ledger, ledger.store, health, intake
-        self._watermark: tuple[int, dict[int, int]] | None = None  # a moment, and where the forms ended then
+        self._watermark: tuple[int, dict[Partition, int]] | None = None  # a moment, and the forms' ends then
         self._warned_at = 0
         health.expect("upkeep")
 
@@ -37,21 +37,24 @@ class Upkeep:
 
     async def _once(self) -> None:
         await self._store.load([])  # an idle worker must notice a lost Redis too
-        while overdue := await self._store.adopt_overdue():
+        while overdue := await self._store.adopt_overdue(by=wall_clock()):
             await self._ledger.deliver(*overdue)
             self._health.beat("upkeep")
         if self._intake is not None:
-            await self._review_all("due", wall_clock())
+            await self._review_all(wall_clock())
             await self._release_held(self._intake)
             await self._take_census()
 
-    async def _review_all(self, index: str, until: int) -> None:
+    async def _review_all(self, until: int, hold: Hold | None = None) -> None:
+        """The patients who are due by `until`; or, with `hold`, releases those who were held by then."""
+        index = f"held:{hold}" if hold else "due"
+
         def edit(patient: Patient) -> bool:
             patient.commands.append(("ZREM", self._store.key(index), patient.key))
-            if index == "due":
-                patient.chart.due = None
+            if hold:
+                patient.chart.holds.discard(hold)
             else:
-                patient.chart.held = False
+                patient.chart.due = None
             self._ledger.review(patient, urgent=False)
             return True
 
@@ -69,13 +72,12 @@ class Upkeep:
             self._watermark = None
             return
         moment, ends = self._watermark = self._watermark or (wall_clock(), await intake.ends())
-        done = await self._store.offsets()
-        if all(done.get(partition, 0) >= end for partition, end in ends.items()):
+        if await self._store.has_reached(ends):
             self._watermark = None
-            await self._review_all("held:behind", moment)
+            await self._review_all(moment, "behind")
             # Being level with the topic does not show that a back-fill is over. Its silence does.
             if newest.get("backfill", moment) < moment - self._ledger.settings.backfill_quiet_seconds * SECOND:
-                await self._review_all("held:backfill", int(newest["backfill"]))
+                await self._review_all(int(newest["backfill"]), "backfill")
 
     async def _take_census(self) -> None:
         now, redis, key = wall_clock(), self._store.redis, self._store.key

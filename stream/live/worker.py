@@ -71,10 +71,8 @@ async def _serve(settings: Settings, models: Models, with_intake: bool, acknowle
     health = Health(settings.stuck_seconds)
     async with open_ledger(settings) as ledger:
         await ledger.store.check(may_be_new=not any(acknowledged.values()))
-        # An empty commit checks that Redis has all that Kafka counts as done.
-        await ledger.store.commit(
-            "", [], {partition: Progress(offset, 0) for partition, offset in acknowledged.items()}
-        )
+        forms = settings.kafka.forms_topic
+        await ledger.mark({(forms, number): Progress(offset, 0) for number, offset in acknowledged.items()})
         port = serve_http(health, settings.metrics_host, settings.metrics_port)
         log.info("metrics at http://%s:%d/metrics", settings.metrics_host, port)
         jobs = _jobs(ledger, models, with_intake, health)

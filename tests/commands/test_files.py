@@ -75,6 +75,7 @@ def test_a_conflict_is_reported_and_settled_the_same_way_in_either_order(tmp_pat
         ([form("visit", 500), form("lab", 501)], True),
         ([form("visit", 2, received_at=form("", 500)["time"])], True),
         ([form("visit", 24 * 365)], False),
+        ([form("visit", 24 * 365, received_at=form("", 24 * 365 + 1)["time"])], False),
         ([form("visit", 24 * 365)] * 2 + [form("visit", 24 * 3650)], False),
     ],
 )

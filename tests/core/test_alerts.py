@@ -1,7 +1,7 @@
 import pytest
 
 from tests.helpers import PNEUMONIA, Ward, form, withdrawn
-from wardwatch.stream.core.alerts import AlertPolicy, acknowledge
+from wardwatch.stream.core.alerts import AlertPolicy, acknowledge, restore_alert
 from wardwatch.stream.settings import Settings
 
 ADMISSION = form("admission", 0, PNEUMONIA)
@@ -93,14 +93,45 @@ def test_a_stale_case_raises_nothing_until_it_is_heard_from():
 
 
 def test_backfill_alerts_only_once_released_but_never_holds_a_live_admission():
-    ward = Ward().receive(ADMISSION, live=False).score(0.9)
+    ward = Ward().receive(ADMISSION, hold="backfill").score(0.9)
     assert ward.states == []
-    ward.chart.held = False
+    ward.chart.holds.clear()
     assert ward.review().states == ["raised"]
-    assert Ward().receive(form("visit", -900), live=False).receive(ADMISSION).score(0.9).states == ["raised"]
+    assert Ward().receive(form("visit", -900), hold="backfill").receive(ADMISSION).score(0.9).states == ["raised"]
 
 
 def test_a_mistyped_future_date_does_not_resolve_the_alert_but_a_real_lapse_does():
     ward = alerted().receive(form("lab", 24 * 365))
     assert ward.states == ["raised"]
     assert ward.at(24 * 365).states == ["raised", "resolved"]
+
+
+def test_a_hold_is_lifted_only_by_a_live_sign_that_the_patient_is_in_hospital():
+    ward = Ward().at(150).receive(form("visit", 150), form("stay", 9000)).receive(ADMISSION, hold="backfill")
+    assert ward.score(0.9).states == []
+    assert ward.receive(form("stay", 149)).states == ["raised"]
+    behind = Ward().receive(form("admission", 0)).receive(form("diagnosis", 5, PNEUMONIA), hold="behind")
+    assert behind.score(0.9).states == []
+
+
+def test_an_earlier_stay_that_arrives_in_pieces_does_not_take_the_alert_away():
+    ward = alerted()
+    acknowledge(ward.chart, ward.alerts[0].alert_id, ward.now)
+    ward.receive(form("admission", -120)).score(0.6).receive(form("discharge", -48)).score(0.6)
+    assert ward.states == ["raised"]
+    assert [alert.record.state for alert in ward.chart.alerts] == ["acknowledged"]
+
+
+def test_merged_alerts_stay_quiet_after_discharge():
+    discharge = form("discharge", 48)
+    ward = alerted().receive(discharge, form("admission", 96)).score(0.9).receive(withdrawn(discharge))
+    count = len(ward.receive(form("discharge", 200)).alerts)
+    assert len(ward.review().alerts) == count
+
+
+def test_an_alert_restored_from_its_records_remembers_what_was_acknowledged():
+    ward = Ward().receive(ADMISSION).score(0.9)
+    acknowledge(ward.chart, ward.alerts[0].alert_id, ward.now)
+    ward.receive(form("lab", 1)).score(0.2)
+    ward.chart.alerts = [restore_alert(ward.alerts[::-1])]
+    assert ward.receive(form("lab", 2)).score(0.8).states[-1] == "acknowledged"

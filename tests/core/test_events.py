@@ -129,3 +129,17 @@ def test_one_form_spelt_two_ways_gets_one_default_id():
     berlin = Settings(timezone="Europe/Berlin").reader
     assert berlin.read(respelt).form == berlin.read(plain).form
     assert berlin.read(plain | {"text": "other"}).form.event_id != berlin.read(plain).form.event_id
+
+
+@pytest.mark.parametrize(
+    ("entry", "codes"),
+    [
+        ("J18.9: Pneumonia", ("10:J189",)),
+        ("J18.9^Pneumonia^I10", ("10:J189",)),
+        ("Pneumonia (J18.9)", ("10:J189",)),
+        ("E53.8 Vitamin B12 deficiency", ("10:E538",)),
+        ("I10 and J18", ("10:I10", "10:J18")),
+    ],
+)
+def test_a_title_neither_hides_a_code_nor_adds_one(entry, codes):
+    assert READER.read(GOOD | {"icd_codes": [entry]}).form.codes == codes

@@ -7,6 +7,11 @@ from wardwatch.stream.core.mentions import MentionFinder, MentionTerms
 AFFIRMED = {
     "ventilation": [
         "Intubated at 03:10 for hypoxaemia.",
+        "68 y/o woman with PMH of CHF admitted with pneumonia requiring intubation.",
+        "55 yo M w/ no significant PMH who was intubated on hospital day 2.",
+        "Non-verbal, on mechanical ventilation.",
+        "Will continue lung-protective mechanical ventilation.",
+        "Resp: on vent, AC 18/450/40%/8.",
         "Remains on the ventilator, FiO2 0.5.",
         "Mechanical ventilation: Yes",
         "No improvement on BiPAP, so she was intubated.",
@@ -35,6 +40,9 @@ AFFIRMED = {
     ],
     "death": [
         "The patient died at 04:20.",
+        "No pulse, no heart sounds, death confirmed at 02:40.",
+        "Found without a pulse and pronounced at 06:12.",
+        "Her daughter was with her when she died.",
         "Pronounced dead at 0412.",
         "Time of death 03:15.",
         "Pt expired despite CPR.",
@@ -72,6 +80,10 @@ NOT_AFFIRMED = {
     ],
     "hypothetical": [
         "May require intubation.",
+        "CURB-65 of 3 predicts a 14% probability of death.",
+        "Intubation is not within her goals of care.",
+        "Trial of NIV to stave off intubation.",
+        "To be discharged soon.",
         "Low threshold for intubation.",
         "If she tires, she will be intubated.",
         "High risk of death.",
@@ -102,6 +114,7 @@ NOT_AFFIRMED = {
     "someone else": [
         "His wife died last week.",
         "Mother is deceased.",
+        "Mother had breast cancer. She died at 62.",
         "Brother was intubated with COVID.",
         "Her inhaler expired.",
         "Grieving the death of her husband.",
@@ -115,6 +128,9 @@ NOT_AFFIRMED = {
         "On non-invasive ventilation overnight.",
         "Started non-invasive mechanical ventilation.",
         "On CPAP.",
+        "On NIV, ventilator settings IPAP 14 EPAP 6.",
+        "Peripheral IV expired.",
+        "Hearing aid battery is dead.",
         "Increased dead space.",
         "Both lungs are well ventilated.",
         "Intubated for the procedure under general anaesthesia.",

@@ -11,8 +11,11 @@ def keys_of(cluster):
     return cluster.redis.keys(f"{cluster.settings.namespace}:*")
 
 
-def lose_redis(cluster):
-    cluster.redis.delete(*keys_of(cluster))
+def roll_back(cluster, snapshot):
+    restore = cluster.redis.pipeline().delete(*keys_of(cluster))
+    for key, value in snapshot.items():
+        restore.restore(key, 0, value)
+    restore.execute()
 
 
 def test_a_lost_redis_stops_the_workers_and_a_rebuild_pages_nobody(cluster, models, both_models):
@@ -24,7 +27,7 @@ def test_a_lost_redis_stops_the_workers_and_a_rebuild_pages_nobody(cluster, mode
     wardwatch("acknowledge", seen["patient_id"], seen["alert_id"], **run)
     alerts = cluster.records("alerts")
 
-    lose_redis(cluster)
+    roll_back(cluster, {})
     assert worker.process.wait(20) == 1
     assert "wardwatch rebuild" in wardwatch("worker", fails=True, **run)
     assert "Rebuilt 80 patients" in wardwatch("rebuild", **run)
@@ -43,10 +46,7 @@ def test_a_redis_restored_from_an_older_copy_is_noticed(cluster):
     snapshot = {key: cluster.redis.dump(key) for key in keys_of(cluster)}
     cluster.send(feed[100:-1])
     cluster.settle()
-    restore = cluster.redis.pipeline().delete(*keys_of(cluster))
-    for key, value in snapshot.items():
-        restore.restore(key, 0, value)
-    restore.execute()
+    roll_back(cluster, snapshot)
     cluster.send(feed[-1:])
     assert worker.process.wait(20) == 1
     wardwatch("rebuild", environment=cluster.environment)
@@ -65,7 +65,7 @@ def test_forms_that_kafka_no_longer_has_are_rebuilt_from_an_archive(cluster):
     assert all(document["received_at"] for document in read_lines("archive.jsonl"))
     with clients.admin(cluster.settings) as admin:
         admin.delete_records({TopicPartition(cluster.settings.kafka.forms_topic, number): -1 for number in range(3)})
-    lose_redis(cluster)
+    roll_back(cluster, {})
     assert "no longer has the oldest forms" in wardwatch("rebuild", fails=True, **run)
     wardwatch("rebuild", "archive.jsonl", **run)
     assert audit(cluster, feed) == {}
@@ -95,7 +95,7 @@ def test_an_erased_patient_leaves_redis_and_the_compacted_topics_and_stays_gone(
         "p": "raised",
     }
     worker.stop()
-    lose_redis(cluster)
+    roll_back(cluster, {})
     wardwatch("rebuild", "before.jsonl", **run)
     cluster.start(*both_models)
     cluster.settle("risk", "diagnoses")
@@ -127,3 +127,15 @@ def test_text_leaves_redis_and_a_case_coded_after_that_says_so(services, tmp_pat
         cluster.send([orjson.dumps(recent("diagnosis", 1, PNEUMONIA))])
         cluster.settle("risk")
         assert [case["not_scored_reason"] for case in cluster.compacted("cases").values()] == ["text_expired"]
+
+
+def test_a_redis_that_has_lost_only_a_score_is_noticed(cluster, models):
+    cluster.start()
+    cluster.send([recent("admission", 2, PNEUMONIA)])
+    cluster.settle()
+    snapshot = {key: cluster.redis.dump(key) for key in keys_of(cluster)}
+    scorer = cluster.start("--no-intake", "--risk-model", models[0])
+    cluster.settle("risk")
+    roll_back(cluster, snapshot)
+    cluster.send([recent("lab", 1)])
+    assert scorer.process.wait(20) == 1 and "wardwatch rebuild" in scorer.log.read_text()

@@ -37,7 +37,7 @@ class Recipe:
     epochs: int = 12
     batch_size: int = 64
     learning_rate: float = 3e-3
-    weight_decay: float = 0.1
+    weight_decay: float = 0.5
     min_code_patients: int = 5  # a rarer code is read as its group
     partly_coded_share: float = 0.1
     test_share: float = 0.0
