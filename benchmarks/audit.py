@@ -11,8 +11,8 @@ import orjson
 from benchmarks.cluster import Cluster
 from benchmarks.faulty_worker import POISON, faulty
 from wardwatch.stream.core.alerts import ACTIVE
-from wardwatch.stream.core.chart import Chart, file_events
-from wardwatch.stream.core.forms import group_by_patient
+from wardwatch.stream.core.chart import Chart
+from wardwatch.stream.core.merges import charts_of, group_by_patient
 from wardwatch.stream.formats.files import read_events
 from wardwatch.stream.live.topics import COMPACTED_OUTPUTS, REVISION_HEADER
 from wardwatch.stream.replay import replay
@@ -73,8 +73,8 @@ def audit(cluster: Cluster, feed: list[bytes], models: tuple[Path, Path] | None 
     problems: Counter[str] = Counter()
 
     charts = cluster.charts()
-    for patient, events in group_by_patient(e for e, _ in read_events([path], settings.reader, [])).items():
-        file_events(chart := Chart(patient), events)
+    for patient, events in group_by_patient(e for e, _ in read_events([path], settings, [])).items():
+        (chart,) = charts_of(events)
         problems["lost forms"] += len(set(chart.forms) - set(charts.get(patient, Chart("")).forms))
     letters = Counter(record["input"] for record in cluster.latest("rejected", "rejection_id").values())
     problems["lost dead letters"] += (Counter(record["input"] for record in expected["rejected"]) - letters).total()

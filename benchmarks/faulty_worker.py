@@ -16,7 +16,7 @@ from wardwatch.stream.live.store import Store
 
 POISON = "POISONED"
 STEPS = {
-    "commit": (Store, "commit", lambda commit_id, patients, progress: patients),
+    "commit": (Store, "commit", lambda commit_id, patients, *rest: patients),
     "publish": (Sender, "send", lambda letters: letters),
     "clear": (Store, "clear_outbox", lambda commit_id: True),
     "acknowledge": (Source, "_acknowledge", lambda batch: batch.records),

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import orjson
 import torch
 
 from benchmarks.dense_gndp import densified
@@ -20,10 +19,10 @@ from wardwatch.models.gndp.model import DiagnosisModel
 from wardwatch.models.gndp.network import PAPER, Architecture
 from wardwatch.models.gndp.ontology import Ontology
 from wardwatch.models.inputs import Encounter
-from wardwatch.stream.core.forms import group_by_patient
 from wardwatch.stream.settings import Settings
 from wardwatch.training.diagnoses.baselines import Gru
 from wardwatch.training.diagnoses.examples import read_histories
+from wardwatch.training.histories import patients_of
 from wardwatch.training.importers import synpuf
 
 BATCH = 256
@@ -31,7 +30,7 @@ BATCH = 256
 
 def claims(path: Path) -> list[list[Encounter]]:
     settings = Settings()
-    events = group_by_patient(settings.reader.decode(orjson.dumps(event)) for event in synpuf.events(path))
+    events = patients_of(synpuf.events(path), settings)
     return list(read_histories(events, settings.case_rules).values())
 
 

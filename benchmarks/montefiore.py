@@ -12,7 +12,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import orjson
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
@@ -24,8 +23,8 @@ from sklearn.preprocessing import QuantileTransformer
 
 from wardwatch.models.bundle import save_bundle
 from wardwatch.models.longformer.model import RiskModel
-from wardwatch.stream.core.forms import group_by_patient
 from wardwatch.stream.settings import Settings
+from wardwatch.training.histories import patients_of
 from wardwatch.training.importers import montefiore
 from wardwatch.training.risk.baselines import fit_baseline
 from wardwatch.training.risk.examples import Cohort, build_cohort
@@ -70,7 +69,7 @@ def main() -> None:
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
     settings, rows = Settings(), {row["patient_id"]: row for row in montefiore.read_rows(options.path)}
-    events = group_by_patient(settings.reader.decode(orjson.dumps(event)) for event in montefiore.events(options.path))
+    events = patients_of(montefiore.events(options.path), settings)
     examples = build_cohort(events, settings.case_rules).examples
     training, test = ([example for example in examples if tag in example.tags] for tag in ("derivation", "validation"))
     outcomes, readings = np.array([e.outcome for e in test]), [e.readings["24h"] for e in test]

@@ -1,5 +1,6 @@
 """Commands that turn files into files."""
 
+import asyncio
 from argparse import Namespace
 from collections import Counter
 from datetime import timedelta
@@ -48,6 +49,33 @@ def replay(options: Namespace, settings: Settings) -> None:
         raise UserError("no event could be read")
 
 
+def check(options: Namespace, settings: Settings) -> None:
+    from wardwatch.stream.formats.check import Check
+
+    result = Check(options.files, settings)
+    print(*result.lines(), sep="\n")
+    if result.rejected:
+        raise UserError("some input would be rejected")
+
+
+def explain(options: Namespace, settings: Settings) -> None:
+    from wardwatch.stream.core.explain import explain
+
+    if options.events:
+        from wardwatch.stream.replay import chart_from_files
+
+        chart = chart_from_files(options.events, options.patient, settings)
+    else:
+        from wardwatch.stream.live.merging import stored_chart
+
+        chart = asyncio.run(stored_chart(options.patient, settings))
+    if not chart.forms:
+        raise UserError(
+            "there are no forms under that id. An id from HL7 or FHIR has its authority in front: NORTH/1001"
+        )
+    print(*explain(chart, settings.case_rules), sep="\n")
+
+
 def simulate(options: Namespace, settings: Settings) -> None:
     from wardwatch.training.simulator.hospital import simulate
 
@@ -56,7 +84,7 @@ def simulate(options: Namespace, settings: Settings) -> None:
 
 
 def import_dataset(options: Namespace, settings: Settings) -> None:
-    importer = import_module(f"wardwatch.training.importers.{options.dataset}")
+    importer = import_module(f"wardwatch.training.importers.{options.dataset.replace('-', '_')}")
     events = (
         event for event in importer.events(options.path) if not options.tag or options.tag in event.get("tags", ())
     )

@@ -34,13 +34,12 @@ def worker(options: Namespace, settings: Settings) -> None:
 
 
 def publish(options: Namespace, settings: Settings) -> None:
-    from wardwatch.stream.formats.files import read_messages
     from wardwatch.stream.live import publish
 
     if options.shift_to_now or options.first_hours:
         messages = publish.for_trial(options.files, settings, options.shift_to_now, options.first_hours)
     else:
-        messages = (message.raw for message in read_messages(options.files))
+        messages = publish.from_files(options.files, settings)
     print(
         f"Published {publish.publish(messages, settings, options.backfill)} messages to {settings.kafka.forms_topic}."
     )

@@ -1,5 +1,6 @@
 """The `wardwatch` command: parse, load the settings, run, and turn errors into one clear line."""
 
+import io
 import os
 import signal
 import sys
@@ -15,6 +16,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     from wardwatch.stream.logs import configure_logging
     from wardwatch.stream.settings import Settings, load_settings
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a form's name must print under any locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     # So that every way of being told to stop runs the same clean-up.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 OUTPUTS = ("alerts", "cases", "risk", "diagnoses", "rejected")
-DATASETS = ("montefiore", "diabetes130", "eicu", "mimic3", "mimic4", "synpuf")
+DATASETS = ("montefiore", "diabetes130", "eicu", "mimic3", "mimic4", "synpuf", "dataset-k")
 
 
 def build_parser() -> ArgumentParser:
@@ -40,6 +40,7 @@ def _command(commands: Any, name: str, run: str, summary: str, *groups: str) -> 
     add("--log-level", metavar="LEVEL", help="debug, info, warning or error")
     if "forms" in groups:
         add("--timezone", metavar="ZONE", help="for times without an offset, such as Europe/Berlin")
+        add("--date-order", choices=("day-first", "month-first"), help="for a table's dates, such as 01/02/2024")
         add("--rules", choices=("default", "paper"), help="paper turns off the additions to the five case rules")
     if "services" in groups:
         add("--broker", metavar="HOST:PORT")
@@ -123,6 +124,17 @@ def _add_files(commands: Any) -> None:
     ).add_argument
     add("files", type=Path, nargs="+", metavar="FILE")
     add("--out", type=Path, required=True, metavar="DIR")
+
+    add = _command(
+        commands, "check", "files:check", "Report what files would give, sending nothing.", "forms"
+    ).add_argument
+    add("files", type=Path, nargs="+", metavar="FILE")
+
+    add = _command(
+        commands, "explain", "files:explain", "Show why a patient is or is not a scored case.", "forms", "services"
+    ).add_argument
+    add("patient", metavar="PATIENT")
+    add("--events", type=Path, nargs="+", metavar="FILE", help="read these instead of Redis")
 
     add = _command(commands, "simulate", "files:simulate", "Write a synthetic hospital's events.").add_argument
     add("--patients", type=_COUNT, default=1000, metavar="N")

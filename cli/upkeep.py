@@ -45,7 +45,7 @@ def rebuild(options: Namespace, settings: Settings) -> None:
 def export(options: Namespace, settings: Settings) -> None:
     skipped: Counter[str] = Counter()
     print(f"Wrote {write_events(archive.exported_forms(settings, skipped), options.out)} events to {options.out}.")
-    for reason, count in skipped.items():
+    for reason, count in (+skipped).items():
         print(f"Left out {count}: {reason}.")
 
 

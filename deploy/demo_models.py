@@ -7,13 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import orjson
 from filelock import FileLock
 
 from wardwatch.deploy.programs import cache_folder
 from wardwatch.models.errors import UserError
-from wardwatch.stream.core.forms import group_by_patient
 from wardwatch.stream.settings import Settings
+from wardwatch.training.histories import patients_of
 from wardwatch.training.simulator.hospital import simulate
 
 if TYPE_CHECKING:
@@ -59,7 +58,7 @@ def train_demo_models(risk: Path, diagnoses: Path, patients: int, recipe: Recipe
     from wardwatch.training.risk.train import train_risk
 
     settings, device = Settings(), choose_device()
-    events = group_by_patient(settings.reader.decode(orjson.dumps(form)) for form in simulate(patients, _SEED))
+    events = patients_of(simulate(patients, _SEED), settings)
     save_bundle(train_risk(build_cohort(events, settings.case_rules), recipe, device, demo=True), risk)
     histories = read_histories(events, settings.case_rules)
     save_bundle(gndp.train_diagnoses(histories, gndp.Recipe(), Ontology.load(), device, demo=True), diagnoses)

@@ -18,7 +18,7 @@ from wardwatch.deploy import programs
 from wardwatch.deploy.processes import Child, accepts_connections, free_ports
 from wardwatch.models.errors import UserError
 from wardwatch.stream.formats.files import create_private
-from wardwatch.stream.live.clients import ensure_topics
+from wardwatch.stream.live import clients
 from wardwatch.stream.settings import KafkaSettings, Settings
 
 
@@ -140,7 +140,10 @@ def running_services(
         services.start_kafka()
         cleanup.callback(lambda: services.kafka.stop())
         services.wait_until_ready()
-        ensure_topics(local_settings(settings, services))
+        local = local_settings(settings, services)
+        clients.ensure_topics(local)
+        with clients.admin(local) as admin:  # a new broker sets up consumer groups on first being asked
+            clients.acknowledged_forms(admin, local)
         lines = "".join(f"{name}={value}\n" for name, value in services.environment.items())
         _write(folder / "env.partial", lines).rename(folder / "env")
         cleanup.callback((folder / "env").unlink, missing_ok=True)

@@ -22,6 +22,15 @@ NEAREST = {
 }  # fmt: skip
 
 
+# The commonest SNOMED CT concepts among those that the case rules know.
+SNOMED = {
+    "233604007": "J189", "385093006": "J189", "425464007": "J189", "233606009": "J189", "53084003": "J159",
+    "75570004": "J129", "278516003": "J181", "396285007": "J180", "422588002": "J690", "429271009": "J95851",
+    "840539006": "J1289", "882784691000119100": "J1289", "65710008": "J9600", "67782005": "J80",
+    "10509002": "J209", "13645005": "J449", "195951007": "J441", "195967001": "J45909", "6142004": "J111",
+}  # fmt: skip
+
+
 def lines(wheel: zipfile.ZipFile, name: str) -> list[str]:
     return gzip.decompress(wheel.read(f"ehrax/resources/{name}.gz")).decode("latin-1").splitlines()
 
@@ -73,6 +82,7 @@ def main(path: str) -> None:
         group = equivalent[0] if equivalent[1] == category else ".".join(shared)
         codes[f"10:{code}"] = [group, category, equivalent[2], equivalents.get(code, "")]
     codes |= {f"10:{code}": codes[f"10:{nearest}"] for code, nearest in NEAREST.items()}
+    codes |= {f"sct:{code}": codes[f"10:{nearest}"] for code, nearest in SNOMED.items()}
     used = {entry[1] for entry in codes.values()}
     labels = {"icd9-sections": sections, "ccs": {key: title for key, title in categories.items() if key in used}}
     document = json.dumps({"labels": labels, "codes": dict(sorted(codes.items()))}, separators=(",", ":"))

@@ -1,20 +1,23 @@
 """The whole pipeline over files, with no broker and no Redis. Its clock is `received_at`."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from wardwatch.stream.core.chart import Chart, file_events
+from wardwatch.stream.core.chart import Chart
 from wardwatch.stream.core.forms import Event
 from wardwatch.stream.core.kinds import WINDOW_KINDS
-from wardwatch.stream.core.records import RECORD_TYPES, Output, Record
+from wardwatch.stream.core.merges import Charts, current_chart, file_all, group_by_patient
+from wardwatch.stream.core.records import RECORD_TYPES, Output
 from wardwatch.stream.core.rejections import CONFLICT, reject
-from wardwatch.stream.core.review import review, unscored_windows
+from wardwatch.stream.core.review import Scored, Window, review, unscored_windows
 from wardwatch.stream.core.times import DAY
+from wardwatch.stream.formats import fhir_output
 from wardwatch.stream.formats.files import Message, create_private, progress, read_events
 from wardwatch.stream.scoring import Models, predict_diagnoses, score_windows, whole_history
 from wardwatch.stream.settings import Settings
@@ -26,7 +29,7 @@ _BELIEVABLE_JUMP = 90 * DAY
 
 @dataclass
 class Replayed:
-    records: dict[str, list[Record]] = field(default_factory=lambda: {name: [] for name in RECORD_TYPES})
+    records: dict[str, list[Any]] = field(default_factory=lambda: {name: [] for name in RECORD_TYPES})
     events: int = 0
     patients: int = 0
     unmapped: Counter[str] = field(default_factory=Counter)
@@ -39,7 +42,7 @@ class Replayed:
 
 
 class _Patient(msgspec.Struct):
-    chart: Chart
+    charts: Charts  # more than one only where records are merged
     moments: list[tuple[int, list[Event]]]  # what arrived when, the earliest last
     texts: dict[int, str]
 
@@ -47,38 +50,51 @@ class _Patient(msgspec.Struct):
 def replay(paths: Sequence[Path], settings: Settings, models: Models) -> Replayed:
     result = Replayed()
     rejected: list[Output] = []
-    by_patient: dict[str, list[Event]] = defaultdict(list)
+    all_events: list[Event] = []
     # Only a form whose id comes again can be in conflict, so only then is its input kept.
     seen: set[tuple[str, str]] = set()
     repeats: dict[int, Message] = {}
-    for event, message in read_events(paths, settings.reader, rejected):
+    for event, message in read_events(paths, settings, rejected):
         if models.risk is None or event.form.kind not in WINDOW_KINDS:
             event = msgspec.structs.replace(event, text="")
-        by_patient[event.patient_id].append(event)
+        all_events.append(event)
         if (key := (event.patient_id, event.form.event_id)) in seen:
             repeats[id(event)] = message
         seen.add(key)
         if not event.mapped:
             result.unmapped[event.form.name] += 1
-    histories = list(by_patient.values())
-    result.patients, result.events = len(histories), sum(map(len, histories))
+    histories = list(group_by_patient(all_events).values())
+    result.patients, result.events = len(histories), len(all_events)
     for events in histories if repeats else ():
-        conflicts = (repeats[id(event)] for event in file_events(Chart(""), events).conflicting)
+        conflicts = (repeats[id(event)] for event in file_all({}, events)[1] if id(event) in repeats)
         rejected += [reject(CONFLICT, message.source, message.raw) for message in conflicts]
 
-    end = feed_clock((event for events in histories for event in events), settings.case_rules.gap)
+    end = feed_clock(all_events, settings.case_rules.gap)
     timed: list[tuple[int, Output]] = []
     with progress(name="replaying", unit=" patients", total=len(histories)) as bar:
         for start in range(0, len(histories), _SIDE_BY_SIDE):
             patients = [_plan(events, end, models) for events in histories[start : start + _SIDE_BY_SIDE]]
             timed += _live_through(patients, settings, models)
-            _conclude([patient.chart for patient in patients], settings, models, result)
+            _conclude([chart for patient in patients for chart in patient.charts.values()], settings, models, result)
             bar.update(len(patients))
     timed.sort(key=lambda pair: pair[0])
     for output in [*(output for _, output in timed), *rejected]:
         if output.record is not None:
             result.records[output.name].append(output.record)
+    if settings.fhir_output:
+        result.records[fhir_output.NAME] = list(map(fhir_output.risk_assessment, result.records["risk"]))
     return result
+
+
+def chart_from_files(paths: Sequence[Path], patient_id: str, settings: Settings) -> Chart:
+    """One patient as `replay` leaves them when it has no model."""
+    events = [msgspec.structs.replace(event, text="") for event, _ in read_events(paths, settings, [])]
+    for own in group_by_patient(events).values():
+        if any(patient_id in (event.patient_id, event.merged_into) for event in own):
+            patient = _plan(own, feed_clock(events, settings.case_rules.gap), Models())
+            _live_through([patient], settings, Models())
+            return current_chart(patient.charts, patient_id)
+    return Chart(patient_id)
 
 
 def feed_clock(events: Iterable[Event], gap: int) -> int | None:
@@ -105,7 +121,7 @@ def _plan(events: list[Event], end: int | None, models: Models) -> _Patient:
         moments = [(now, list(arrived)) for now, arrived in groupby(events, lambda event: event.received_at)]
         moments.append((last, []))
     return _Patient(
-        Chart(events[0].patient_id),
+        {},
         moments[::-1],
         {event.form.text_digest: event.text for event in events if event.text},
     )
@@ -114,24 +130,27 @@ def _plan(events: list[Event], end: int | None, models: Models) -> _Patient:
 def _live_through(patients: list[_Patient], settings: Settings, models: Models) -> list[tuple[int, Output]]:
     """Returns the scores and alerts, each with its time."""
     timed: list[tuple[int, Output]] = []
-    rules, policy = settings.case_rules, settings.alerts
+
+    def look_at(chart: Chart, now: int, *scores: Scored) -> None:
+        outputs = review(chart, settings.case_rules, settings.alerts, now, scores).outputs
+        timed.extend((now, output) for output in outputs if output.name != "cases")
+
     while patients := [patient for patient in patients if patient.moments]:
-        waiting = []
+        waiting: list[tuple[_Patient, int, Window]] = []
         for patient in patients:
-            while patient.moments:
+            windows: list[Window] = []
+            while patient.moments and not windows:
                 now, events = patient.moments.pop()
-                file_events(patient.chart, events)
-                timed += [(now, o) for o in review(patient.chart, rules, policy, now).outputs if o.name != "cases"]
-                if models.risk and (windows := unscored_windows(patient.chart)):
-                    waiting += [(patient, now, window) for window in windows]
-                    break
+                file_all(patient.charts, events)
+                for chart in patient.charts.values():
+                    look_at(chart, now)
+                    windows += unscored_windows(chart) if models.risk else []
+            waiting += [(patient, now, window) for window in windows]
         if models.risk and waiting:
             texts = [[patient.texts[form.text_digest] for form in window.forms] for patient, _, window in waiting]
-            scores = score_windows(models.risk, [window for *_, window in waiting], texts, policy)
-            for (patient, now, _), scored in zip(waiting, scores, strict=True):
-                timed += [
-                    (now, o) for o in review(patient.chart, rules, policy, now, [scored]).outputs if o.name != "cases"
-                ]
+            scores = score_windows(models.risk, [window for *_, window in waiting], texts, settings.alerts)
+            for (patient, now, window), scored in zip(waiting, scores, strict=True):
+                look_at(patient.charts[window.patient_id], now, scored)
     return timed
 
 

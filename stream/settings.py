@@ -4,15 +4,17 @@ import logging
 import os
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import msgspec
 
 from wardwatch.models.errors import UserError
 from wardwatch.stream.core.alerts import AlertPolicy
+from wardwatch.stream.core.codes import VENTILATION
 from wardwatch.stream.core.events import EventReader
 from wardwatch.stream.core.kinds import FormNames, Kind
 from wardwatch.stream.core.mentions import MentionFinder, MentionTerms
@@ -55,6 +57,12 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     redis_url: str = "redis://127.0.0.1:6379/0"
     namespace: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]+$")] = "wardwatch"
     timezone: str | None = None
+    timezones: dict[str, str] = {}
+    date_order: Literal["day-first", "month-first"] | None = None
+    columns: dict[str, str] = {}
+    fhir_base: str | None = None
+    fhir_output: bool = False
+    ventilation_codes: tuple[str, ...] = VENTILATION
     icd_version: Literal[9, 10] = 10
     rules: Literal["default", "paper"] = "default"
     risk_model: str | None = None
@@ -83,11 +91,19 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
 
     @cached_property
     def reader(self) -> EventReader:
-        try:
-            zone = ZoneInfo(self.timezone) if self.timezone else None
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f"timezone {self.timezone!r} is not an IANA zone such as Europe/Berlin") from None
-        return EventReader(self.case_rules, FormNames(self.forms), MentionFinder(self.mentions), zone, self.icd_version)
+        zones = {source: _zone(name) for source, name in [(None, self.timezone), *self.timezones.items()] if name}
+        return EventReader(
+            self.case_rules, FormNames(self.forms), MentionFinder(self.mentions), zones, self.icd_version
+        )
+
+
+def _zone(name: str) -> ZoneInfo:
+    with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+        return ZoneInfo(name)
+    for known in available_timezones():
+        if known.lower() == name.strip().lower():
+            return ZoneInfo(known)
+    raise ValueError(f"timezone {name!r} is not an IANA zone such as Europe/Berlin")
 
 
 def load_settings(

@@ -90,3 +90,7 @@ class Ward:
 def recent(name, hours_ago, codes=(), **fields):
     """A form for a live worker, whose clock is the wall's."""
     return form(name, -hours_ago, codes, start=datetime.now(UTC), **fields)
+
+
+def merger(old, new, hours=0):
+    return {"patient_id": old, "merged_into": new, "time": form("", hours)["time"]}

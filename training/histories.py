@@ -5,10 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from wardwatch.models.errors import UserError
-from wardwatch.stream.core.chart import Chart, file_events
-from wardwatch.stream.core.forms import Event, group_by_patient
+from wardwatch.stream.core.forms import Event
+from wardwatch.stream.core.merges import charts_of, group_by_patient
 from wardwatch.stream.core.records import Output, RejectedRecord
 from wardwatch.stream.core.rules import Rules
 from wardwatch.stream.core.timeline import Run, build_runs
@@ -23,7 +26,7 @@ Patients = dict[str, list[Event]]
 def read_patients(paths: Sequence[Path], settings: Settings, tags: Sequence[str] = ()) -> Patients:
     """With `tags`, only the patients who have a form with one of them."""
     rejected: list[Output] = []
-    patients = group_by_patient(event for event, _ in read_events(paths, settings.reader, rejected))
+    patients = group_by_patient(event for event, _ in read_events(paths, settings, rejected))
     reasons = Counter(output.record.reason for output in rejected if isinstance(output.record, RejectedRecord))
     for reason, count in reasons.most_common(5):
         log.warning("%d events were rejected: %s", count, reason)
@@ -38,10 +41,13 @@ def read_patients(paths: Sequence[Path], settings: Settings, tags: Sequence[str]
     return kept
 
 
-def runs_of(events: Iterable[Event], rules: Rules) -> list[Run]:
-    chart = Chart("")
-    file_events(chart, events)
-    return build_runs(chart.forms, rules)
+def patients_of(documents: Iterable[dict[str, Any]], settings: Settings) -> Patients:
+    """For events that an importer or the simulator has just made."""
+    return group_by_patient(settings.reader.read(msgspec.to_builtins(document)) for document in documents)
+
+
+def runs_of(events: Sequence[Event], rules: Rules) -> list[Run]:
+    return [run for chart in charts_of(events) for run in build_runs(chart.forms, rules)]
 
 
 def lot(patient_id: str, seed: int) -> float:

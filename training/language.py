@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +19,10 @@ from wardwatch.models.longformer.attention import Packing
 from wardwatch.models.longformer.network import LanguageModel
 from wardwatch.models.longformer.quantities import QuantityTable
 from wardwatch.models.longformer.tokens import TextEncoder
-from wardwatch.stream.core.chart import Chart, file_events
 from wardwatch.stream.core.forms import sort_key
 from wardwatch.stream.core.ids import digest_of
-from wardwatch.stream.formats.files import progress, read_messages
+from wardwatch.stream.core.merges import charts_of
+from wardwatch.stream.formats.files import progress, read_lines
 from wardwatch.training.histories import Patients
 from wardwatch.training.loop import Checkpoint, linear_schedule, optimise
 from wardwatch.training.risk.recipes import PAPER_BASE, SMALL_BASE
@@ -54,10 +55,12 @@ def read_documents(patients: Patients, corpus: Sequence[Path]) -> list[list[str]
     """A patient's current forms are one document, and so is each line of a corpus."""
     documents = []
     for events in patients.values():
-        file_events(chart := Chart(""), events)
-        texts = {event.form: event.text for event in events}
-        documents.append([texts[f] for f in sorted(chart.forms, key=sort_key) if f.text_digest and not f.retracted])
-    for message in read_messages(corpus):
+        forms = [form for chart in charts_of(events) for form in chart.forms]
+        texts = {event.form.text_digest: event.text for event in events}
+        documents.append(
+            [texts[f.text_digest] for f in sorted(forms, key=sort_key) if f.text_digest and not f.retracted]
+        )
+    for message in chain.from_iterable(map(read_lines, corpus)):
         try:
             is_json = ".jsonl" in message.path.suffixes
             documents.append([orjson.loads(message.raw)["text"].strip() if is_json else message.raw.decode()])

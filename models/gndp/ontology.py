@@ -34,6 +34,8 @@ def parent_group(group: str) -> str:
 
 def broader_codes(code: str) -> list[str]:
     """The code itself, then each shorter form of it down to its three-character category."""
+    if code.startswith("sct:"):  # a SNOMED CT code's digits say nothing of its parents
+        return [code]
     shortest = code.index(":") + (5 if code.startswith("9:E") else 4)
     return [code[:length] for length in range(len(code), shortest - 1, -1)]
 
@@ -64,7 +66,10 @@ class Ontology:
         """A code more specific than the table takes its parent's place; a truncated one that of the codes below it."""
         found = None
         for broader in broader_codes(code):
-            start, end = bisect_left(self._sorted, broader), bisect_left(self._sorted, broader + "~")
+            start, end = (
+                bisect_left(self._sorted, broader),
+                bisect_left(self._sorted, broader + ("!" if code.startswith("sct:") else "~")),
+            )
             if start < end:
                 below = [broader] if broader in self._entries else self._sorted[start:end]
                 place = _typical([Place(*self._entries[known]) for known in below])

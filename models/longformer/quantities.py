@@ -64,7 +64,7 @@ def find_numbers(text: str) -> list[Number]:
     numbers: list[Number] = []
     before = earlier = label = ""
     last_end, decimal_commas = -2, bool(_DECIMAL_COMMA.search(text))
-    for piece in _PIECES.finditer(text):
+    for piece in _PIECES.finditer(text.replace("\N{NO-BREAK SPACE}", " ")):
         kind = piece.lastgroup
         if kind == "word" and not _FILLER.fullmatch(word := piece[0].lower()):
             if piece.start() <= last_end + 1:

@@ -37,7 +37,11 @@ def update_alerts(chart: Chart, stays: list[Stay], policy: AlertPolicy, now: int
     for alert in sorted(chart.alerts, key=lambda a: (a.record.state == "retracted", a.record.state not in ACTIVE)):
         index = _find_stay(alert, stays)
         if index is None:
-            _close(alert, "retracted", "its admission was withdrawn")
+            _close(
+                alert,
+                "retracted",
+                "its record was merged into another" if chart.merged_into else "its admission was withdrawn",
+            )
         elif owned.setdefault(index, alert) is not alert:
             _close(alert, "retracted", "its hospitalization is part of another, which has an alert")
     for index, stay in enumerate(stays):

@@ -4,6 +4,8 @@ These types are stored by position: new fields go last, with a default.
 """
 
 from collections.abc import Iterable
+from itertools import groupby
+from operator import attrgetter
 from typing import Literal
 
 import msgspec
@@ -55,6 +57,17 @@ class Seal(msgspec.Struct, array_like=True):
     unscored: bool
 
 
+class Link(msgspec.Struct, frozen=True, order=True, array_like=True):
+    time: int
+    old: str
+    new: str
+
+
+class Merger(msgspec.Struct, array_like=True):
+    links: list[Link]
+    sources: dict[str, list[Form]]  # by the id under which they were sent, since event ids are unique only there
+
+
 class Chart(msgspec.Struct, array_like=True):
     patient_id: str
     revision: int = 0
@@ -68,6 +81,8 @@ class Chart(msgspec.Struct, array_like=True):
     due: int | None = None  # when the clock alone will next change it
     coding: Coding | None = None  # None when not in hospital
     seal: Seal | None = None
+    merger: Merger | None = None  # when set, `forms` is derived from it
+    merged_into: str | None = None
 
     def advance(self, now: int) -> None:
         """Revisions follow the clock's milliseconds, so they keep growing even when state has been rebuilt."""
@@ -82,7 +97,40 @@ class Filed(msgspec.Struct):
 
 def file_events(chart: Chart, events: Iterable[Event]) -> Filed:
     filed = Filed()
-    forms = {form.event_id: form for form in chart.forms}
+    if chart.merger is None:
+        chart.forms = _file(chart.forms, events, filed)
+        return filed
+    sources = chart.merger.sources
+    for origin, own in groupby(sorted(events, key=attrgetter("patient_id")), attrgetter("patient_id")):
+        sources[origin] = _file(sources.get(origin, []), own, filed)
+    pool_forms(chart)
+    return filed
+
+
+def pool_forms(chart: Chart) -> None:
+    """A merged chart's forms. When two records use one id for different forms, the old record's gets a prefix."""
+    assert chart.merger is not None
+    forms: dict[str, Form] = {}
+    for origin in sorted(chart.merger.sources, key=lambda origin: (origin != chart.patient_id, origin)):
+        for form in chart.merger.sources[origin]:
+            rival = forms.setdefault(form.event_id, form)
+            if not _is_same_form(form, rival):
+                renamed = msgspec.structs.replace(form, event_id=f"{origin}/{form.event_id}")
+                forms[renamed.event_id] = renamed
+            elif supersedes(form, rival):
+                forms[form.event_id] = form
+    chart.forms = list(forms.values())
+
+
+def _is_same_form(one: Form, other: Form) -> bool:
+    """After a merge, a hospital corrects the old record's forms under the new id."""
+    bare_withdrawal = any(form.retracted and form.kind == "other" for form in (one, other))
+    alike = bare_withdrawal or (one.kind == other.kind and abs(one.time - other.time) <= DAY)
+    return one.digest == other.digest or (one.version != other.version and alike)
+
+
+def _file(current: list[Form], events: Iterable[Event], filed: Filed) -> list[Form]:
+    forms = {form.event_id: form for form in current}
     for event in events:
         new = event.form
         if (old := forms.get(new.event_id)) is not None:
@@ -94,8 +142,7 @@ def file_events(chart: Chart, events: Iterable[Event]) -> Filed:
             filed.replaced.append(old)
         forms[new.event_id] = new
         filed.accepted.append(event)
-    chart.forms = list(forms.values())
-    return filed
+    return list(forms.values())
 
 
 def note_arrival(chart: Chart, form: Form, hold: Hold | None, now: int) -> None:

@@ -1,6 +1,5 @@
 """A form as the rules see it: everything but its text."""
 
-from collections.abc import Iterable
 from operator import attrgetter
 
 import msgspec
@@ -37,6 +36,7 @@ class Event(msgspec.Struct, frozen=True, gc=False):
     text: str
     received_at: int
     mapped: bool  # false when the site's map does not know the form's name
+    merged_into: str | None = None  # set when this is no form, but the news that its patient is another
 
 
 RANKS: dict[Kind, int] = {"admission": -1, "discharge": 1, "death": 2}
@@ -52,10 +52,3 @@ def supersedes(new: Form, old: Form) -> bool:
 
 def conflicts(new: Form, old: Form) -> bool:
     return new.version == old.version and (new.retracted, new.digest) != (old.retracted, old.digest)
-
-
-def group_by_patient(events: Iterable[Event]) -> dict[str, list[Event]]:
-    patients: dict[str, list[Event]] = {}
-    for event in events:
-        patients.setdefault(event.patient_id, []).append(event)
-    return patients

@@ -144,7 +144,7 @@ class MentionFinder:
 
     def affirmed(self, text: str, year: int) -> tuple[str, ...]:
         """The topics that `text`, written in `year`, affirms."""
-        text = text.lower()
+        text = text.lower().replace("\N{NO-BREAK SPACE}", " ")
         return tuple(
             topic
             for topic, stems, pattern in self._topics

@@ -25,6 +25,8 @@ class CaseSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     icu_is_outcome: bool = False
     pneumonia_icd10: tuple[str, ...] = codes.PNEUMONIA_ICD10
     pneumonia_icd9: tuple[str, ...] = codes.PNEUMONIA_ICD9
+    pneumonia_snomed: tuple[str, ...] = codes.PNEUMONIA_SNOMED
+    respiratory_snomed: tuple[str, ...] = codes.RESPIRATORY_SNOMED
     respiratory_icd10: tuple[str, ...] = codes.RESPIRATORY_ICD10
     respiratory_icd9: tuple[str, ...] = codes.RESPIRATORY_ICD9
 
@@ -46,8 +48,10 @@ class Rules:
         self.well_formed_end = round(settings.well_formed_end_days * DAY)
         self.stale = round(settings.stale_days * DAY)
         self.icu_is_outcome = settings.icu_is_outcome
-        self.pneumonia = codes.CodeSet(settings.pneumonia_icd10, settings.pneumonia_icd9)
-        self.respiratory = codes.CodeSet(settings.respiratory_icd10, settings.respiratory_icd9)
+        self.pneumonia = codes.CodeSet(settings.pneumonia_icd10, settings.pneumonia_icd9, settings.pneumonia_snomed)
+        self.respiratory = codes.CodeSet(
+            settings.respiratory_icd10, settings.respiratory_icd9, settings.respiratory_snomed
+        )
         # Old runs are put away unread, which is sound only while no rule looks across a gap.
         if max(self.death_after_discharge, self.transfer) > self.gap:
             raise ValueError("death_after_discharge_hours and transfer_hours must not exceed gap_days")

@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 
-from wardwatch.stream.core.events import BadEvent, known_fields, parse_json
+from wardwatch.stream.core.events import known_fields
 from wardwatch.stream.core.records import RejectedRecord
 from wardwatch.stream.core.rejections import CONFLICT, rejected_input
 from wardwatch.stream.core.times import to_datetime
+from wardwatch.stream.formats.messages import decode
 from wardwatch.stream.live import clients
 from wardwatch.stream.live.erasure import read_erasures
 from wardwatch.stream.live.intake import is_erased
@@ -23,17 +24,15 @@ def exported_forms(settings: Settings, skipped: Counter[str]) -> Iterator[dict[s
     erasures = read_erasures(settings)
     with clients.read_topic(settings, settings.kafka.forms_topic) as reader:
         for record in reader.records():
-            try:
-                event = settings.reader.read(document := parse_json(record.value or b""))
-            except BadEvent:
-                skipped["not events"] += 1
-                continue
-            if (erasure := erasures.get(patient_key(event.patient_id))) and is_erased(record, erasure.before):
-                skipped["erased"] += 1
-                continue
-            if not document.get("received_at") and BACKFILL_HEADER not in dict(record.headers):
-                document["received_at"] = to_datetime(record.timestamp * 1000)
-            yield known_fields(document)
+            decoded = decode(record.value or b"", settings)
+            skipped["rejected"] += len(decoded.problems)
+            for event, document in zip(decoded.events, decoded.documents, strict=True):
+                if (erasure := erasures.get(patient_key(event.patient_id))) and is_erased(record, erasure.before):
+                    skipped["erased"] += 1
+                elif document.get("received_at") or BACKFILL_HEADER in dict(record.headers):
+                    yield known_fields(document)
+                else:
+                    yield known_fields(document) | {"received_at": to_datetime(record.timestamp * 1000)}
 
 
 def mended_inputs(settings: Settings, still_bad: Counter[str]) -> Iterator[bytes]:
@@ -46,13 +45,9 @@ def mended_inputs(settings: Settings, still_bad: Counter[str]) -> Iterator[bytes
             if record.reason == CONFLICT or record.rejection_id in seen:
                 continue
             seen.add(record.rejection_id)
-            try:
-                if record.input_truncated:
-                    raise BadEvent(record.reason)
-                event = settings.reader.decode(raw := rejected_input(record))
-            except BadEvent as error:
-                still_bad[str(error)] += 1
-                continue
-            erasure = erasures.get(patient_key(event.patient_id))
-            if erasure is None or message.timestamp * 1000 > erasure.at:
+            decoded = decode(raw := rejected_input(record), settings)
+            erased = (erasures.get(patient_key(event.patient_id)) for event in decoded.events)
+            if record.input_truncated or decoded.problems:
+                still_bad[record.reason if record.input_truncated else decoded.reason] += 1
+            elif not any(erasure and message.timestamp * 1000 <= erasure.at for erasure in erased):
                 yield raw

@@ -1,17 +1,27 @@
 -- One batch's state and outbox, together or not at all. Each patient is guarded by the revision that was read.
 -- The first write is a SET, which Redis refuses when it is full; once a script has written, it runs to its end.
 -- KEYS: format, offsets, outbox, this commit's letters.
--- ARGV: expected format, commit id, lease end, then for `n` partitions: number, floor and new offset,
+-- ARGV: expected format, commit id, lease end, all-or-none flag, then for `n` partitions: name, floor and new offset,
 -- then for each patient: chart key, expected revision, how many arguments follow, and commands as (length, words...).
 -- Returns the positions of the patients whose revision had changed.
 if redis.call('GET', KEYS[1]) ~= ARGV[1] then
   return redis.error_reply('STATELOST')
 end
-local first_patient = 5 + 3 * tonumber(ARGV[4])
-for i = 5, first_patient - 1, 3 do
+local first_patient = 6 + 3 * tonumber(ARGV[5])
+for i = 6, first_patient - 1, 3 do
   -- Kafka's offsets are acknowledged only after they are written here. If Redis is behind them, it has lost writes.
   if tonumber(redis.call('HGET', KEYS[2], ARGV[i]) or 0) < tonumber(ARGV[i + 1]) then
     return redis.error_reply('STATELOST')
+  end
+end
+
+if ARGV[4] == '1' then
+  local i = first_patient
+  while i <= #ARGV do
+    if redis.call('GETRANGE', ARGV[i], 0, 15) ~= ARGV[i + 1] then
+      return {0}
+    end
+    i = i + 3 + tonumber(ARGV[i + 2])
   end
 end
 
@@ -35,7 +45,7 @@ if redis.call('EXISTS', KEYS[4]) == 1 then
   redis.call('ZADD', KEYS[3], ARGV[3], ARGV[2])
 end
 if #changed == 0 then
-  for j = 5, first_patient - 1, 3 do
+  for j = 6, first_patient - 1, 3 do
     if tonumber(redis.call('HGET', KEYS[2], ARGV[j]) or 0) < tonumber(ARGV[j + 2]) then
       redis.call('HSET', KEYS[2], ARGV[j], ARGV[j + 2])
     end

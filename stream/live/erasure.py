@@ -5,7 +5,8 @@ import msgspec
 from wardwatch.stream.core.chart import Chart
 from wardwatch.stream.live import clients
 from wardwatch.stream.live.ledger import Ledger
-from wardwatch.stream.live.store import Patient, patient_key, wall_clock
+from wardwatch.stream.live.merging import load_related
+from wardwatch.stream.live.store import Patient, wall_clock
 from wardwatch.stream.live.topics import ERASED, Letter, topic
 from wardwatch.stream.settings import Settings
 
@@ -21,14 +22,17 @@ def read_erasures(settings: Settings) -> dict[str, Erasure]:
 
 
 async def erase(ledger: Ledger, patient_id: str) -> bool:
-    """Returns whether there was anything to erase."""
+    """Under every id that merges have given them. Returns whether there was anything to erase."""
     with clients.read_topic(ledger.settings, ledger.settings.kafka.forms_topic) as reader:
         erasure = Erasure(wall_clock(), {partition.partition: end for partition, end in reader.ends.items()})
-    key = patient_key(patient_id)
-    known = bool((await ledger.store.load([key]))[0].chart.forms)
-    await ledger.sender.send([(Letter(ERASED, key, msgspec.json.encode(erasure)), 1)])
-    await apply_erasure(ledger, key, erasure)
-    return known
+    related = list((await load_related(ledger.store, patient_id)).values())
+    await ledger.sender.send([(Letter(ERASED, patient.key, msgspec.json.encode(erasure)), 1) for patient in related])
+    # The surviving record goes last: until then it knows the patient's other ids, should this have to be run again.
+    for patient in sorted(
+        related, key=lambda patient: (patient.chart.merger is not None, patient.chart.patient_id == patient_id)
+    ):
+        await apply_erasure(ledger, patient.key, erasure)
+    return any(patient.chart.forms for patient in related)
 
 
 async def apply_erasure(ledger: Ledger, key: str, erasure: Erasure, once: bool = False) -> None:
@@ -41,12 +45,7 @@ async def apply_erasure(ledger: Ledger, key: str, erasure: Erasure, once: bool =
         chart = patient.chart
         texts = [store.text_key(key, form) for form in chart.forms if form.text_digest]
         patient.commands += [("DEL", name) for name in texts + [store.key(f"text:{key}:{rest}") for rest in replaced]]
-        # With no forms left, a review withdraws the cases, the alerts and the timers.
-        chart.forms = []
-        ledger.review(patient)
-        if chart.patient_id:
-            patient.letters.append(Letter("diagnoses", chart.patient_id, None))
-        store.keep_prediction(patient, None)
+        ledger.withdraw(patient)
         patient.chart, patient.erased_before = Chart("", chart.revision), erasure.before
         return True
 

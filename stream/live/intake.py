@@ -3,19 +3,22 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from wardwatch.stream.core.chart import Hold, file_events, note_arrival
-from wardwatch.stream.core.events import BadEvent
 from wardwatch.stream.core.forms import Event
 from wardwatch.stream.core.kinds import WINDOW_KINDS
+from wardwatch.stream.core.merges import link_of
 from wardwatch.stream.core.rejections import CONFLICT, reject
 from wardwatch.stream.core.sealing import breaks_seal
 from wardwatch.stream.core.times import DAY, MINUTE, SECOND
+from wardwatch.stream.formats.messages import decode
 from wardwatch.stream.live import metrics
 from wardwatch.stream.live.ledger import Ledger, letter_of
+from wardwatch.stream.live.merging import merge_patients
 from wardwatch.stream.live.source import Batch
 from wardwatch.stream.live.store import Partition, Patient, Progress, patient_key, wall_clock
 from wardwatch.stream.live.topics import BACKFILL_HEADER
@@ -39,15 +42,16 @@ def source_of(record: Any) -> str:
 
 
 async def take_batch(ledger: Ledger, batch: Batch) -> None:
-    decode, now = ledger.settings.reader.decode, wall_clock()
+    settings, now = ledger.settings, wall_clock()
     late_before = now if batch.lag > BATCH_SIZE else now - _BEHIND
-    arrivals, rejected = [], []
+    arrivals, rejected, skipped = [], [], 0
     for count, record in enumerate(batch.records, 1):
-        raw = record.value or b""
-        try:
-            arrivals.append(Arrival(decode(raw), record, _hold_of(record, late_before)))
-        except BadEvent as error:
-            rejected.append(letter_of(reject(str(error), source_of(record), raw)))
+        decoded = decode(raw := record.value or b"", settings)
+        for event in decoded.events:
+            arrivals.append(Arrival(event, record, _hold_of(record, late_before)))
+        if decoded.problems:
+            rejected.append(letter_of(reject(decoded.reason, source_of(record), raw)))
+        skipped += len(decoded.skipped)
         if count % 200 == 0 or len(raw) > 20_000:
             await asyncio.sleep(0)  # the group's heartbeat runs on this loop too
     # Dead letters need no outbox: until the batch is acknowledged, Kafka still has their input.
@@ -57,6 +61,7 @@ async def take_batch(ledger: Ledger, batch: Batch) -> None:
     metrics.EVENTS.labels("accepted").inc(accepted)
     metrics.EVENTS.labels("unchanged").inc(len(arrivals) - accepted)
     metrics.EVENTS.labels("rejected").inc(len(rejected))
+    metrics.EVENTS.labels("skipped").inc(skipped)
     metrics.UNMAPPED.inc(sum(not arrival.event.mapped for arrival in arrivals))
 
 
@@ -70,23 +75,51 @@ async def file_arrivals(
     ledger: Ledger, arrivals: Sequence[Arrival], progress: Mapping[Partition, Progress], silent: bool = False
 ) -> int:
     """Returns how many changed a chart. With `silent`, nothing is published."""
-    by_id: dict[str, list[Arrival]] = defaultdict(list)
+    merged = 0
+    waiting: dict[str, list[Arrival]] = defaultdict(list)
     for arrival in arrivals:
-        by_id[arrival.event.patient_id].append(arrival)
-    by_key = {patient_key(patient_id): own for patient_id, own in by_id.items()}
+        if link := link_of(arrival.event):
+            merged += await merge_patients(ledger, link, partial(_is_erased_for, arrival), silent)
+        elif not arrival.event.merged_into:
+            waiting[arrival.event.patient_id].append(arrival)
+    accepted, waiting = await _file_or_forward(ledger, waiting, progress, silent)
+    while waiting:
+        more, waiting = await _file_or_forward(ledger, waiting, {}, silent)
+        accepted += more
+    return merged + accepted
+
+
+async def _file_or_forward(
+    ledger: Ledger, by_id: Mapping[str, list[Arrival]], progress: Mapping[Partition, Progress], silent: bool
+) -> tuple[int, dict[str, list[Arrival]]]:
+    """Returns how many were accepted, and those that must go on to the record into which theirs was merged."""
+    names = {patient_key(patient_id): patient_id for patient_id in by_id}
     accepted: dict[str, int] = {}
+    forwarded: dict[str, str] = {}
 
     def edit(patient: Patient) -> bool:
-        accepted[patient.key] = _file(ledger, patient, by_key[patient.key])
+        name = names[patient.key]
+        if patient.chart.merged_into:
+            accepted[name], forwarded[name] = 0, patient.chart.merged_into
+            return False
+        patient.chart.patient_id = name
+        accepted[name] = _file(ledger, patient, by_id[name])
         if silent:
             patient.letters.clear()
-        return bool(accepted[patient.key] or patient.letters)
+        return bool(accepted[name] or patient.letters)
 
     def needs_past(patient: Patient) -> bool:
-        return breaks_seal(patient.chart, (arrival.event.form for arrival in by_key[patient.key]))
+        return breaks_seal(patient.chart, (arrival.event.form for arrival in by_id[names[patient.key]]))
 
-    await ledger.update(list(by_key), edit, needs_past, progress)
-    return sum(accepted.values())
+    await ledger.update(list(names), edit, needs_past, progress)
+    onward: dict[str, list[Arrival]] = defaultdict(list)
+    for old, new in forwarded.items():
+        onward[new] += by_id[old]
+    return sum(accepted.values()), onward
+
+
+def _is_erased_for(arrival: Arrival, patient: Patient) -> bool:
+    return is_erased(arrival.record, patient.erased_before)
 
 
 def is_erased(record: Any, erased_before: Mapping[int, int]) -> bool:
@@ -100,13 +133,14 @@ def _file(ledger: Ledger, patient: Patient, arrivals: list[Arrival]) -> int:
     filed = file_events(chart, [arrival.event for arrival in arrivals])
     if not filed.accepted and not filed.conflicting:
         return 0
-    chart.patient_id = arrivals[0].event.patient_id
     arrival_of = {id(arrival.event): arrival for arrival in arrivals}
     for event in filed.conflicting:
         if record := arrival_of[id(event)].record:
             patient.letters.append(letter_of(reject(CONFLICT, source_of(record), record.value)))
+    in_use = {form.digest for form in chart.forms if not form.retracted} if filed.replaced else set()
     for form in filed.replaced:
-        if form.text_digest and form.kind in WINDOW_KINDS:
+        # Forms that differ only in their ids share one text.
+        if form.text_digest and form.digest not in in_use:
             patient.commands.append(("EXPIRE", store.text_key(patient.key, form), _REPLACED_TEXT_SECONDS, "LT"))
     retention, holds, replaced = round(ledger.settings.text_retention_days * DAY), set(), set(map(id, filed.replaced))
     for event in filed.accepted:

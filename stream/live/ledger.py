@@ -1,16 +1,17 @@
-"""The commit order. Every change to a patient, by any job, goes through `Ledger.update`."""
+"""The commit order. Every change to a patient, by any job, goes through the ledger."""
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
 import msgspec
 
-from wardwatch.stream.core.records import Output
+from wardwatch.stream.core.records import Output, RiskRecord
 from wardwatch.stream.core.review import Scored, review
 from wardwatch.stream.core.sealing import seal
+from wardwatch.stream.formats import fhir_output
 from wardwatch.stream.live import metrics
 from wardwatch.stream.live.retry import patiently
 from wardwatch.stream.live.sender import Sender
@@ -22,6 +23,8 @@ _encode = msgspec.json.Encoder().encode
 
 # Changes a patient in place, and says whether there is anything to write. It may be called again on a fresher copy.
 Edit = Callable[[Patient], bool]
+# Reads patients afresh, changes them, and gives those that are to be written.
+Edited = Callable[[], Awaitable[list[Patient]]]
 
 
 def letter_of(output: Output) -> Letter:
@@ -44,19 +47,31 @@ class Ledger:
         needs_past: Callable[[Patient], bool] = lambda patient: False,
         progress: Mapping[Partition, Progress] | None = None,
     ) -> None:
-        """A crash after any step loses nothing: the caller acknowledges its input only when this has returned."""
-        while True:
-            # 1. Commit state and outbox to Redis together.
-            commit_id, parcels, keys = await patiently(
-                "committing", partial(self._commit, keys, edit, needs_past, progress)
-            )
-            # 2. Publish the outbox, and wait for the broker.  3. Clear the outbox.
-            if parcels:
-                await self.deliver(commit_id, parcels)
-            # 4. Start again with the patients whom another worker changed meanwhile.
-            if not keys:
-                return
+        """Each patient on their own. Those whom another worker changed meanwhile are edited again."""
+
+        async def edited() -> list[Patient]:
+            return [patient for patient in await self.read(keys, needs_past) if edit(patient)]
+
+        while keys := (await self._write(edited, progress or {}, together=False))[1]:
             metrics.CONFLICTS.inc(len(keys))
+
+    async def update_together(self, edited: Edited) -> bool:
+        """All the patients that `edited` gives, or none. Returns whether it gave any."""
+        while True:
+            count, refused = await self._write(edited, {}, together=True)
+            if not refused:
+                return bool(count)
+
+    async def _write(
+        self, edited: Edited, progress: Mapping[Partition, Progress], together: bool
+    ) -> tuple[int, list[str]]:
+        """A crash after any step loses nothing: the caller acknowledges its input only when this has returned."""
+        # 1. Commit state and outbox to Redis together.
+        commit_id, written, refused = await patiently("committing", partial(self._commit, edited, progress, together))
+        # 2. Publish the outbox, and wait for the broker.  3. Clear the outbox.
+        if parcels := [Parcel(p.key, p.chart.revision, p.letters) for p in written if p.letters]:
+            await self.deliver(commit_id, parcels)
+        return len(written), refused
 
     async def mark(self, progress: Mapping[Partition, Progress]) -> None:
         """Record in Redis how far a job has read, and raise if Redis is behind what Kafka has acknowledged."""
@@ -82,6 +97,11 @@ class Ledger:
         due, coding = chart.due, chart.coding
         result = review(chart, self.settings.case_rules, self.settings.alerts, now, scores)
         patient.letters += map(letter_of, result.outputs)
+        if self.settings.fhir_output:
+            risks = (output.record for output in result.outputs if isinstance(output.record, RiskRecord))
+            patient.letters += [
+                Letter(fhir_output.NAME, r.case_id, _encode(fhir_output.risk_assessment(r))) for r in risks
+            ]
         # A held patient's request may be waiting in the slow lane.
         if result.window_changed or (urgent and chart.holds and any(case.needs_score for case in chart.cases)):
             request("risk", patient, urgent)
@@ -98,19 +118,25 @@ class Ledger:
             patient.commands.append(("ZADD", key(f"admitted:{chart.coding}"), now, patient.key))
         self.store.keep_past(patient, seal(chart, result.runs, now))
 
+    def withdraw(self, patient: Patient) -> None:
+        """With no forms left, a review withdraws the cases, the alerts and the timers."""
+        chart = patient.chart
+        chart.forms, chart.predicted_digest = [], 0
+        self.review(patient)
+        if chart.patient_id:
+            patient.letters.append(Letter("diagnoses", chart.patient_id, None))
+        self.store.keep_prediction(patient, None)
+
     async def _commit(
-        self,
-        keys: Sequence[str],
-        edit: Edit,
-        needs_past: Callable[[Patient], bool],
-        progress: Mapping[Partition, Progress] | None,
-    ) -> tuple[str, list[Parcel], list[str]]:
+        self, edited: Edited, progress: Mapping[Partition, Progress], together: bool
+    ) -> tuple[str, list[Patient], list[str]]:
         commit_id = uuid.uuid4().hex
         async with self._turn:
-            edited = [patient for patient in await self.read(keys, needs_past) if edit(patient)]
-            refused = await self.store.commit(commit_id, edited, progress or {}) if edited or progress else set()
-        parcels = [Parcel(p.key, p.chart.revision, p.letters) for p in edited if p.letters and p.key not in refused]
-        return commit_id, parcels, list(refused)
+            patients = await edited()
+            refused = (
+                await self.store.commit(commit_id, patients, progress, together) if patients or progress else set()
+            )
+        return commit_id, [] if refused and together else [p for p in patients if p.key not in refused], list(refused)
 
     async def _overtaken(self, sent: Sequence[Parcel]) -> list[Parcel]:
         """What must be sent again so that no compacted topic ends on an older revision.

@@ -1,5 +1,6 @@
 """Sending forms to the hospital's topic."""
 
+import logging
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,13 +10,15 @@ from typing import Any
 
 import orjson
 
-from wardwatch.stream.core.events import BadEvent, known_fields, parse_json
+from wardwatch.stream.core.events import MAX_EVENT_BYTES, BadEvent, known_fields, parse_json
 from wardwatch.stream.core.times import HOUR, to_datetime
 from wardwatch.stream.formats.files import read_events, read_messages
 from wardwatch.stream.live import clients
 from wardwatch.stream.live.store import wall_clock
 from wardwatch.stream.live.topics import BACKFILL_HEADER
 from wardwatch.stream.settings import Settings
+
+log = logging.getLogger(__name__)
 
 _IN_FLIGHT = 5000
 # Live forms queue behind back-fill, so back-fill keeps at most about this much ahead of the workers.
@@ -88,28 +91,43 @@ def _let_workers_catch_up(
         time.sleep(0.01)
 
 
+def from_files(paths: Sequence[Path], settings: Settings) -> Iterator[bytes]:
+    """A message too large for Kafka's usual limit, such as a whole patient's Bundle, goes as its events."""
+    for message in read_messages(paths, settings):
+        if len(message.raw) <= MAX_EVENT_BYTES:
+            yield message.raw
+            continue
+        decoded = message.decode(settings)
+        yield from (orjson.dumps(known_fields(document)) for document in decoded.documents)
+        if decoded.problems:
+            log.warning("%s: %s", message.source, decoded.reason)
+            yield message.raw[: MAX_EVENT_BYTES + 1]  # enough of it to leave a dead letter
+
+
 def for_trial(
     paths: Sequence[Path], settings: Settings, shift_to_now: bool, first_hours: float | None
 ) -> Iterator[bytes]:
     """The files' messages, cut to each patient's first hours, and moved so that each patient's last form is now."""
     times: dict[str, list[int]] = {}
-    for event, _ in read_events(paths, settings.reader, []):
-        times.setdefault(event.patient_id, []).append(event.form.time)
+    for event, _ in read_events(paths, settings, []):
+        if not (event.form.retracted or event.merged_into):
+            times.setdefault(event.patient_id, []).append(event.form.time)
     lasts = {}
     for patient, own in times.items():
         limit = max(own) if first_hours is None else min(own) + first_hours * HOUR
         lasts[patient] = max(moment for moment in own if moment <= limit)
     now = wall_clock()
-    for message in read_messages(paths):
-        try:
-            event = settings.reader.read(document := parse_json(message.raw))
-        except BadEvent:
+    for message in read_messages(paths, settings):
+        decoded = message.decode(settings)
+        if not decoded.events:
             yield message.raw
-            continue
-        if event.form.time > (last := lasts[event.patient_id]):
-            continue
-        if shift_to_now:
-            document["event_id"] = event.form.event_id  # the default would change with the time
-            document["time"] = to_datetime(event.form.time + now - last)
-            document.pop("received_at", None)
-        yield orjson.dumps(known_fields(document))
+        for event, document in zip(decoded.events, decoded.documents, strict=True):
+            last = lasts.get(event.patient_id, event.form.time)
+            if event.form.time <= last or event.merged_into or event.form.retracted:
+                # The default id would change with the time.
+                moved = {
+                    "event_id": event.form.event_id,
+                    "time": to_datetime(event.form.time + now - last),
+                    "received_at": None,
+                }
+                yield orjson.dumps(known_fields(document) | (moved if shift_to_now else {}))

@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
@@ -11,9 +10,9 @@ import msgspec
 
 from wardwatch.models.errors import UserError
 from wardwatch.stream.core.alerts import restore_alert
-from wardwatch.stream.core.events import BadEvent
 from wardwatch.stream.core.records import AlertRecord, Output
 from wardwatch.stream.formats.files import progress, read_events
+from wardwatch.stream.formats.messages import decode
 from wardwatch.stream.live import clients
 from wardwatch.stream.live.erasure import Erasure, apply_erasure, read_erasures
 from wardwatch.stream.live.intake import BATCH_SIZE, Arrival, file_arrivals
@@ -65,17 +64,15 @@ def _arrivals(
 ) -> Iterator[Arrival]:
     now = wall_clock()
     rejected: list[Output] = []
-    for event, _ in read_events(archives, settings.reader, rejected):
+    for event, _ in read_events(archives, settings, rejected):
         erasure = erasures.get(patient_key(event.patient_id))
         if erasure is None or erasure.at < event.received_at <= now:
             yield Arrival(event, None, "backfill", max(0, now - event.received_at))
     if rejected:
         log.warning("%d lines of the archives are not events; `wardwatch replay` gives the reasons", len(rejected))
     for record in forms.records():
-        with suppress(BadEvent):  # the workers make the dead letters
-            yield Arrival(
-                settings.reader.decode(record.value or b""), record, "backfill", max(0, now - record.timestamp * 1000)
-            )
+        for event in decode(record.value or b"", settings).events:  # the workers make the dead letters
+            yield Arrival(event, record, "backfill", max(0, now - record.timestamp * 1000))
 
 
 async def _publish_afresh(ledger: Ledger) -> int:
@@ -88,10 +85,13 @@ async def _publish_afresh(ledger: Ledger) -> int:
 
     def edit(patient: Patient) -> bool:
         chart = patient.chart
-        if not chart.forms:
+        if not (chart.forms or chart.merged_into):
             return False
-        patients.add(patient.key)
         chart.alerts = [restore_alert(history) for history in alerts[chart.patient_id].values()]
+        if chart.merged_into:
+            ledger.withdraw(patient)
+            return True
+        patients.add(patient.key)
         chart.predicted_digest = 0
         chart.holds.add("backfill")
         cases = list(chart.cases)

@@ -100,7 +100,7 @@ class Store:
         return self._prefix + name
 
     def text_key(self, patient: str, form: Form) -> str:
-        return f"{self._prefix}text:{patient}:{form.text_digest:x}:{form.event_id}"
+        return f"{self._prefix}text:{patient}:{form.digest:x}"
 
     async def check(self, may_be_new: bool) -> None:
         """At start-up. `may_be_new` says that Kafka has no record of earlier work."""
@@ -162,14 +162,22 @@ class Store:
             patient.commands.append(("RPUSH", name, _encode(past)))
 
     async def commit(
-        self, commit_id: str, patients: Sequence[Patient], progress: Mapping[Partition, Progress]
+        self,
+        commit_id: str,
+        patients: Sequence[Patient],
+        progress: Mapping[Partition, Progress],
+        together: bool = False,
     ) -> set[str]:
-        """Returns the keys of the patients whom another worker had changed, and who were therefore not written."""
+        """Returns the keys of the patients whom another worker had changed, and who were therefore not written.
+
+        With `together`, one such patient keeps all from being written.
+        """
         letters = self.key(f"outbox:{commit_id}")
         arguments: list[str | bytes | int] = [
             self.expected_format,
             commit_id,
             wall_clock() + OUTBOX_LEASE,
+            int(together),
             len(progress),
         ]
         for (name, number), reached in progress.items():

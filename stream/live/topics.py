@@ -4,6 +4,7 @@ import ssl
 from typing import Any, NamedTuple
 
 from wardwatch.models.errors import UserError
+from wardwatch.stream.formats import fhir_output
 from wardwatch.stream.settings import Settings
 
 # Room for a dead letter that quotes the largest event with every byte escaped.
@@ -40,7 +41,9 @@ def topic_configs(settings: Settings) -> dict[str, dict[str, str]]:
     # The bound on the lag is what makes an erased patient's records really go.
     compacted = size | {"cleanup.policy": "compact", "max.compaction.lag.ms": str(7 * day)}
     letters = size | {"retention.ms": str(round(settings.text_retention_days * day))}
-    configs = {"risk": kept, "alerts": kept, "rejected": letters}
+    configs = {"risk": kept, "alerts": kept, "rejected": letters} | (
+        {fhir_output.NAME: kept} if settings.fhir_output else {}
+    )
     configs |= dict.fromkeys(
         [*COMPACTED_OUTPUTS, ERASED, *(lane for lanes in WORK_LANES.values() for lane in lanes)], compacted
     )

@@ -51,7 +51,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_result(tmp_path, name, c
 
 
 def test_bad_lines_are_kept_with_their_place_and_the_rest_are_read(tmp_path):
-    (tmp_path / "a.jsonl").write_bytes(b"Export of March\n" + b"x" * 3_000_000 + b"\n" + CLEAN)
+    (tmp_path / "a.jsonl").write_bytes(b"Export of March\n" + b"x" * 20_000_000 + b"\n" + CLEAN)
     assert "Rejected 1: not valid JSON" in wardwatch("replay", "a.jsonl", "--out", "out")
     rejected = read_lines("out/rejected.jsonl")
     assert [(r["source"], r["input"][:6], r["input_truncated"]) for r in rejected] == [

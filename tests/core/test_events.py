@@ -1,16 +1,15 @@
-from contextlib import suppress
-
 import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import Ward, form
-from wardwatch.stream.core.events import BadEvent
 from wardwatch.stream.core.rejections import reject, rejected_input
+from wardwatch.stream.formats.messages import decode
 from wardwatch.stream.settings import Settings
 
-READER = Settings().reader
+SETTINGS = Settings()
+READER = SETTINGS.reader
 GOOD = form("admission", 0, ["J18.9"], text="SECRET")
 
 
@@ -32,7 +31,7 @@ def changed(**fields):
         (changed(patient_id=" "), "patient_id: is empty"),
         (changed(patient_id=True), "patient_id: Expected"),
         (changed(event_id="SECRET" * 50), "event_id: Expected `str` of length <= 256"),
-        (changed(form_name=""), "form_name: is empty"),
+        (changed(form_name=""), "form_name: is missing or empty"),
         (changed(text=["SECRET"]), "text: Expected"),
         (changed(time="SECRET"), "time: is not an ISO 8601"),
         (changed(time="01/02/2024"), "time: is not an ISO 8601"),
@@ -48,10 +47,8 @@ def changed(**fields):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_input_gets_a_reason_that_names_field_and_cause_but_no_value(raw, reason):
-    with pytest.raises(BadEvent) as caught:
-        READER.decode(raw)
-    assert reason in str(caught.value)
-    assert "SECRET" not in str(caught.value)
+    decoded = decode(raw, SETTINGS)
+    assert not decoded.events and reason in decoded.reason and "SECRET" not in decoded.reason
 
 
 JSON = st.recursive(
@@ -64,8 +61,7 @@ FIELDS = [*GOOD, "icd_version", "version", "retracted", "received_at", "clinic_i
 
 @given(st.binary() | st.dictionaries(st.sampled_from(FIELDS), JSON, max_size=3).map(lambda fields: changed(**fields)))
 def test_any_message_is_either_an_event_that_the_rules_take_or_a_dead_letter_that_keeps_it(raw):
-    with suppress(BadEvent):
-        READER.decode(raw)
+    if decode(raw, SETTINGS).events:
         assert len(Ward().receive(orjson.loads(raw)).chart.forms) == 1
     assert rejected_input(reject("reason", "source", raw).record) == raw
 

@@ -60,6 +60,7 @@ AFFIRMED = {
 NOT_AFFIRMED = {
     "negated": [
         "Not intubated.",
+        "Intubation was\xa0not\xa0needed.",
         "Never required mechanical ventilation.",
         "Intubation was not necessary.",
         "Ventilator: none",

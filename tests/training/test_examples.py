@@ -4,7 +4,7 @@ import pytest
 from tests.helpers import PNEUMONIA, form, withdrawn
 from wardwatch.models.errors import UserError
 from wardwatch.models.gndp.graph import CodedVisit
-from wardwatch.stream.core.forms import group_by_patient
+from wardwatch.stream.core.merges import group_by_patient
 from wardwatch.stream.settings import Settings
 from wardwatch.training.diagnoses.examples import every_prefix, read_histories
 from wardwatch.training.diagnoses.metrics import accuracy_at, precision_at

@@ -4,13 +4,12 @@ from collections import Counter
 from statistics import median
 
 import openpyxl
-import orjson
 import pytest
 
 from wardwatch.models.errors import UserError
-from wardwatch.stream.core.forms import group_by_patient
 from wardwatch.stream.settings import Settings
 from wardwatch.training.diagnoses.examples import read_histories
+from wardwatch.training.histories import patients_of
 from wardwatch.training.importers import diabetes130, eicu, mimic3, mimic4, montefiore, synpuf
 from wardwatch.training.risk.examples import build_cohort
 from wardwatch.training.simulator.hospital import simulate
@@ -19,7 +18,7 @@ RULES = Settings().case_rules
 
 
 def patients(documents):
-    return group_by_patient(Settings().reader.decode(orjson.dumps(document)) for document in documents)
+    return patients_of(documents, Settings())
 
 
 def tables(folder, **files):

@@ -8,7 +8,7 @@ import numpy as np
 
 from wardwatch.models.inputs import Reading
 from wardwatch.stream.core.cases import Case, find_case, window_of
-from wardwatch.stream.core.forms import Event
+from wardwatch.stream.core.forms import Event, Form
 from wardwatch.stream.core.rules import Rules
 from wardwatch.stream.core.timeline import Hospitalization
 from wardwatch.stream.scoring import reading_of
@@ -67,7 +67,7 @@ def _add(cohort: Cohort, case: Case, events: list[Event], rules: Rules, admissio
         cohort.flow[f"left out: no admission that led to a stay, {label}"] += 1
     else:
         admission = stay.admission
-        arrived = min(event.received_at for event in events if event.form.event_id == admission.event_id)
+        arrived = min(event.received_at for event in events if _is_version_of(event.form, admission))
         cutoffs = max(arrived, admission.time), max(arrived, admission.time + rules.window)
         readings = {}
         for moment, cutoff in zip(MOMENTS, cutoffs, strict=True):
@@ -90,17 +90,26 @@ def _add(cohort: Cohort, case: Case, events: list[Event], rules: Rules, admissio
             )
 
 
+def _is_version_of(form: Form, final: Form) -> bool:
+    """A merge can put a prefix on a form's id."""
+    return form.event_id == final.event_id or form.digest == final.digest
+
+
 def _reading_at(
     cutoff: int, stay: Hospitalization, events: list[Event], rules: Rules, admission_only: bool
 ) -> Reading | None:
     """The window that a worker would have built for this hospitalization at `cutoff`."""
     known = [event for event in events if event.received_at <= cutoff and event.form.time <= cutoff]
-    texts = {event.form: event.text for event in known}
+    texts = {event.form.text_digest: event.text for event in known}
     for run in reversed(runs_of(known, rules)):
         for then in run.hospitalizations:
-            if any(form.event_id == stay.admission.event_id for form in then.forms):
+            if any(_is_version_of(form, stay.admission) for form in then.forms):
                 window = [form for form in window_of(run, then, rules) if form.text_digest]
-                return reading_of(window, [texts[form] for form in window], admission_only)[0] if window else None
+                return (
+                    reading_of(window, [texts[form.text_digest] for form in window], admission_only)[0]
+                    if window
+                    else None
+                )
     return None
 
 
