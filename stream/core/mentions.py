@@ -125,6 +125,7 @@ _SAID_OF_A_PERSON = re.compile(
     r"(?:(?:\w+ly|was|is|has|had|then|later) )*$"
 )
 _BRIEF_ANAESTHESIA = _any_of(r"(?:general )?ana?esthe\w+|for (?:the )?(?:procedure|surgery|operation)")
+_LONGEST_TERM = 80
 _MOST_TERMS = 500  # of one topic in one note, the last ones, which bounds the time that any note can take
 _REACH = 300  # characters of context on either side, which keeps the cost linear in a note without full stops
 
@@ -137,20 +138,23 @@ def _term_pattern(terms: Iterable[str]) -> re.Pattern[str]:
 class MentionFinder:
     def __init__(self, terms: MentionTerms) -> None:
         by_topic = msgspec.structs.asdict(terms)
-        if any(not term.strip("* ") for listed in by_topic.values() for term in listed):
-            raise ValueError("a mention term is empty")
+        if any(not 0 < len(term.strip("* ")) <= _LONGEST_TERM - 20 for listed in by_topic.values() for term in listed):
+            raise ValueError(f"a mention term is empty, or longer than {_LONGEST_TERM - 20} characters")
         self._ignore = _term_pattern(by_topic.pop("ignore"))
         self._topics = [(topic, _stems(listed), _term_pattern(listed)) for topic, listed in by_topic.items()]
 
     def affirmed(self, text: str, year: int) -> tuple[str, ...]:
         """The topics that `text`, written in `year`, affirms."""
         text = text.lower().replace("\N{NO-BREAK SPACE}", " ")
-        return tuple(
-            topic
-            for topic, stems, pattern in self._topics
-            if any(stem in text for stem in stems)
-            and any(self._is_affirmed(text, term, topic, year) for term in deque(pattern.finditer(text), _MOST_TERMS))
-        )
+        topics = []
+        for topic, stems, pattern in self._topics:
+            if present := [stem for stem in stems if stem in text]:
+                start, end = min(map(text.find, present)) - _LONGEST_TERM, max(map(text.rfind, present)) + _LONGEST_TERM
+                for term in deque(pattern.finditer(text, max(0, start), end), _MOST_TERMS):
+                    if self._is_affirmed(text, term, topic, year):
+                        topics.append(topic)
+                        break
+        return tuple(topics)
 
     def _is_affirmed(self, text: str, term: re.Match[str], topic: str, year: int) -> bool:
         start, end = term.span()
