@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 FOLDER = "demo-models-1"  # raise the number when the simulator or a demo recipe changes
-_PATIENTS = 1500
+_PATIENTS = 1100
 _SEED = 1000  # not the hospital that the demo streams
 
 

@@ -44,6 +44,7 @@ class _Fields(msgspec.Struct):
     event_id: _Id | None = None
     version: Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None = None
     retracted: bool | None = None
+    bound: bool | None = None
     received_at: _Short | None = None
     clinic_id: _Id | None = None
     ward: _Id | None = None
@@ -122,6 +123,7 @@ class EventReader:
             self._mentions.affirmed(text, moment.year) if kind == "stay" or kind == "discharge" else (),
             *place,
             tags,
+            bool(fields.bound and place[2]),
         )
         received_at = to_instant(_moment("received_at", fields.received_at, zone, True)) if fields.received_at else time
         return Event(patient_id, form, text, received_at, kind is not None, merged_into)

@@ -28,6 +28,7 @@ class Form(msgspec.Struct, frozen=True, array_like=True, gc=False):
     ward: str | None
     visit_id: str | None
     tags: tuple[str, ...]
+    bound: bool = False  # it belongs to the stay that has its `visit_id`, whatever its time says
 
 
 class Event(msgspec.Struct, frozen=True, gc=False):
@@ -41,7 +42,7 @@ class Event(msgspec.Struct, frozen=True, gc=False):
 
 RANKS: dict[Kind, int] = {"admission": -1, "discharge": 1, "death": 2}
 # With no site zone, one instant written with two offsets can have two days.
-_precedence = attrgetter("version", "retracted", "digest", "day")
+_precedence = attrgetter("version", "retracted", "digest", "day", "bound")
 sort_key = attrgetter("time", "rank", "event_id")
 
 

@@ -33,14 +33,21 @@ def seal(chart: Chart, runs: list[Run], now: int, min_forms: int = MIN_SEALED_FO
     if first is None:
         return None
     cases = [tracked for tracked in chart.cases if to_instant(tracked.record.started_at) < first.time]
-    open_ids = {form.event_id for form in chart.forms if form.time >= first.time}
+    # A bound form counts at the time where its run has it.
+    times = {form.event_id: form.time for run in runs for form in run.forms}
+    open_ids = {form.event_id for form in chart.forms if times.get(form.event_id, form.time) >= first.time}
     past = Past(
-        [form for form in chart.forms if form.time < first.time],
+        [form for form in chart.forms if form.event_id not in open_ids],
         cases,
         [alert for alert in chart.alerts if open_ids.isdisjoint(alert.event_ids)],
     )
+    still_open = [form for form in chart.forms if form.event_id in open_ids]
+    past_visits = {form.visit_id for form in past.forms}
     if (
         len(past.forms) < min_forms
+        # Forms that a later correction could move across the seal.
+        or first.bound
+        or any(form.time < first.time or (form.visit_id and form.visit_id in past_visits) for form in still_open)
         or any(tracked.record.status != "closed" and not tracked.record.stale for tracked in cases)
         or any(alert.record.state in ACTIVE for alert in past.alerts)
     ):
@@ -49,10 +56,10 @@ def seal(chart: Chart, runs: list[Run], now: int, min_forms: int = MIN_SEALED_FO
     chart.seal = Seal(
         first.time,
         first.event_id,
-        earlier.event_marks + b"".join(map(_mark, past.forms)),
+        earlier.event_marks + b"".join({mark: None for form in past.forms for mark in _marks(form)}),
         earlier.unscored or any(tracked.needs_score for tracked in cases),
     )
-    chart.forms = [form for form in chart.forms if form.time >= first.time]
+    chart.forms = still_open
     chart.cases = chart.cases[len(cases) :]
     chart.alerts = [alert for alert in chart.alerts if not open_ids.isdisjoint(alert.event_ids)]
     return past
@@ -62,7 +69,9 @@ def breaks_seal(chart: Chart, forms: Iterable[Form]) -> bool:
     """A false match of the short marks only costs a needless reading of the past."""
     kept = chart.seal
     return kept is not None and any(
-        form.time <= kept.first_time or form.event_id == kept.first_event_id or _mark(form) in kept.event_marks
+        form.time <= kept.first_time
+        or form.event_id == kept.first_event_id
+        or any(m in kept.event_marks for m in _marks(form))
         for form in forms
     )
 
@@ -74,5 +83,5 @@ def unseal(chart: Chart, pasts: list[Past]) -> None:
     chart.seal = None
 
 
-def _mark(form: Form) -> bytes:
-    return xxh32_digest(form.event_id.encode())
+def _marks(form: Form) -> list[bytes]:
+    return [xxh32_digest(name.encode()) for name in (form.event_id, form.visit_id) if name]

@@ -1,9 +1,10 @@
 """One pass over a patient's forms settles runs, hospitalizations, standing discharges and stay evidence."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from wardwatch.stream.core.forms import Form, sort_key
 from wardwatch.stream.core.rules import Rules
@@ -50,7 +51,8 @@ class Run(msgspec.Struct):
 
 
 def build_runs(current_forms: Iterable[Form], rules: Rules) -> list[Run]:
-    forms = sorted([form for form in current_forms if not form.retracted], key=sort_key)
+    forms = [form for form in current_forms if not form.retracted]
+    forms = sorted(_bind(forms) if any(form.bound for form in forms) else forms, key=sort_key)
     deaths = [form.time for form in forms if form.kind == "death"]
     admissions = [form.time for form in forms if form.kind == "admission"]
     runs: list[Run] = []
@@ -81,6 +83,24 @@ def build_runs(current_forms: Iterable[Form], rules: Rules) -> list[Run]:
             if stands or kind == "rejection" or kind == "death":
                 stay.ended, stay = True, None
     return runs
+
+
+def _bind(forms: list[Form]) -> Iterator[Form]:
+    """Move each bound form into its own stay. A bound discharge with no stay of its own must end nobody else's."""
+    began: dict[str | None, int] = {}
+    ended: dict[str | None, int] = {}
+    for form in forms:
+        if form.kind == "admission":
+            began[form.visit_id] = min(form.time, began.get(form.visit_id, form.time))
+        elif form.kind in ("discharge", "death"):
+            ended[form.visit_id] = min(form.time, ended.get(form.visit_id, form.time))
+    for form in forms:
+        if form.bound and form.visit_id in began and form.kind != "discharge":
+            yield replace(form, time=max(began[form.visit_id], min(form.time, ended.get(form.visit_id, form.time))))
+        elif form.bound and form.visit_id not in began and form.kind == "discharge":
+            yield replace(form, kind="visit", rank=0)
+        else:
+            yield form
 
 
 def _is_quiet_stay(form: Form, previous: int, stay: Hospitalization | None, rules: Rules) -> bool:

@@ -18,12 +18,13 @@ OPEN, FINAL, CORRECTED, WITHDRAWN = range(4)
 NO_TIME = "1900-01-01T00:00:00Z"
 
 INTENSIVE_CARE = re.compile(r"\b[a-z]?(?:icu|itu)\d*\b|intensive care|critical care", re.IGNORECASE)
+EXPIRED = re.compile(r"20|4[012]|exp\w*|died|dead|deceased", re.IGNORECASE)  # discharge dispositions
 IMAGING = re.compile(r"\b(?:x-?ray|xr|cxr|ct|mri?|ultrasound|radiogra\w+|radiology|imaging)\b", re.IGNORECASE)
-_NOT_INVASIVE = re.compile(r"non.?invasive|\b(?:cpap|bipap|niv)\b|ana?esthe|operative|surg(?:ery|ical)", re.IGNORECASE)
+_NOT_INVASIVE = re.compile(r"non.?invasive|\b(?:cpap|bipap|niv)\b|ana?esthe|operative|surgery", re.IGNORECASE)
 # Document types, by LOINC and by HL7's table 0270.
 _DOCUMENT_KINDS: dict[str, Kind] = {
     **dict.fromkeys(["34117-2", "47039-3", "67851-6", "67852-4", "HP"], "admission"),
-    **dict.fromkeys(["18842-5", "11490-0", "DS"], "discharge"),
+    **dict.fromkeys(["18842-5", "11490-0", "28655-9", "DS"], "discharge"),
     **dict.fromkeys(["11506-3", "34746-8", "PR"], "stay"),
     **dict.fromkeys(["18748-4", "68604-8", "DI"], "radiology"),
     "11502-2": "lab",
@@ -48,6 +49,16 @@ def withdrawal(document: Document) -> Document:
     return kept | {"form_name": "other", "time": document.get("time") or NO_TIME, "retracted": True}
 
 
+def system_of(name: str) -> System | None:
+    """From HL7's table 0396, a FHIR system's URI, or an OID."""
+    name = name.lower().replace("-", "").replace(" ", "")
+    if name.startswith("i9") or "icd9" in name or name.endswith("113883.6.103"):
+        return "icd9"
+    if name.startswith("i10") or "icd10" in name or name.endswith(("113883.6.90", "113883.6.3")):
+        return "icd10"
+    return "snomed" if name.startswith(("sct", "snm")) or "snomed" in name or name.endswith("113883.6.96") else None
+
+
 def code_fields(codings: Iterable[tuple[System, str]]) -> Document:
     """Each code with its own system, since one record can mix them."""
     prefixes = {"icd9": "ICD9|", "icd10": "ICD10|", "other": ""}
@@ -56,6 +67,13 @@ def code_fields(codings: Iterable[tuple[System, str]]) -> Document:
         "icd_codes": [prefixes[system] + code for system, code in found if system != "snomed"],
         "snomed_codes": [code for system, code in found if system == "snomed"],
     }
+
+
+def note_within_a_stay(name: str, kind: Kind | None, inpatient: bool) -> str:
+    """The form name for a note of a feed that has its own admissions and discharges: it must begin and end nothing."""
+    if kind == "admission":
+        return "diagnosis"  # whose text the risk model reads
+    return ("stay" if inpatient else "visit") if kind in ("stay", "discharge") else name
 
 
 def is_invasive_ventilation(codes: Iterable[str], title: str, settings: Settings, context: str = "") -> bool:

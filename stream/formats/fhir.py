@@ -1,10 +1,12 @@
 """FHIR R4 resources and Bundles as events."""
 
+import codecs
 import re
 from base64 import b64decode
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
-from email.message import Message
+from functools import cache
 from html import unescape
 from typing import Any, TypeVar
 
@@ -14,12 +16,12 @@ from wardwatch.stream.core.events import BadEvent, explain_invalid
 from wardwatch.stream.core.ids import stable_id
 from wardwatch.stream.formats import adapting
 from wardwatch.stream.formats import fhir_types as r4
-from wardwatch.stream.formats.adapting import CORRECTED, FINAL, OPEN, WITHDRAWN, Adapted, Document, System, withdrawal
+from wardwatch.stream.formats.adapting import CORRECTED, FINAL, OPEN, WITHDRAWN, Adapted, Document, withdrawal
 from wardwatch.stream.settings import Settings
 
 Element = TypeVar("Element")
 
-_INPATIENT = ("IMP", "ACUTE", "NONAC", "SS", "OBSENC")
+_INPATIENT = ("IMP", "ACUTE", "NONAC", "SS", "OBSENC", "I", "INPATIENT")
 _VOID = ("entered-in-error", "refuted", "cancelled", "not-done", "superseded")
 _UNDER_WAY = ("arrived", "triaged", "in-progress", "onleave", "preliminary", "partial", "provisional", "unconfirmed")
 _STAGES = (
@@ -29,6 +31,7 @@ _STAGES = (
 )
 _LITERAL = re.compile(r"(?:https?://(?P<base>.+)/)?(?P<type>[A-Z][A-Za-z]+)/(?P<id>[^/]+)(?:/_history/[^/]+)?")
 _BY_IDENTIFIER = re.compile(r"\w+\?identifier=(?:([^|]*)\|)?(.+)")
+_TEXT_TYPE = re.compile(r'text/(?P<kind>plain|markdown|html)\b(?:.*charset="?(?P<charset>[\w-]+))?')
 _LAST_VERSION = 2**53
 _MAX_DEPTH = 3
 
@@ -43,6 +46,9 @@ def adapt(resource: dict[str, Any], settings: Settings) -> Adapted:
     for entry in entries:
         kind = entry.resource.get("resourceType")
         try:
+            if entry.request.get("method") == "DELETE":
+                kind = "Bundle"
+                raise BadEvent("entry: a DELETE names no patient; send the resource as entered-in-error")
             documents = list(_Reading(entry, bundle).documents(kind)) if isinstance(kind, str) else []
         except BadEvent as error:
             result.problems.append(f"{kind}.{error}")
@@ -75,11 +81,28 @@ class _Bundle:
     def __init__(self, entries: list[r4.Entry], settings: Settings) -> None:
         self.settings = settings
         self.by_url = {entry.full_url: entry.resource for entry in entries if entry.full_url}
-        self.encounters = {
+        self.encounter = cache(lambda name: _typed(encounters.get(name, {}), r4.Encounter))
+        encounters = {
             str(entry.resource.get("id") or entry.full_url.rpartition(":")[2]): entry.resource
             for entry in entries
             if entry.resource.get("resourceType") == "Encounter"
         }
+        self._identities: dict[r4.Identifier | str, r4.Reference] = {}
+        for entry in entries:
+            if entry.resource.get("resourceType") == "Patient":
+                with suppress(BadEvent):  # reported when its own turn comes
+                    self._know(_typed(entry.resource, r4.Patient), entry.full_url)
+
+    def _know(self, patient: r4.Patient, url: str) -> None:
+        if patient.id:
+            own = r4.Reference(url if _LITERAL.fullmatch(url) else f"Patient/{patient.id}")
+            self._identities |= dict.fromkeys(patient.identifier, own)
+        elif patient.identifier:  # one still to be created has a new uuid in every Bundle
+            names = url, f"Patient/{url.rpartition(':')[2]}"
+            self._identities |= dict.fromkeys(names, r4.Reference(identifier=patient.identifier[0]))
+
+    def identity_of(self, subject: r4.Reference) -> r4.Reference:
+        return self._identities.get(subject.reference or subject.identifier, subject)
 
 
 class _Reading:
@@ -123,17 +146,24 @@ class _Reading:
         place = {"visit_id": self._local_id(visit.part_of) or self._id, "ward": ward}
         place["clinic_id"] = self._base or visit.service_provider.display[:256]
         inpatient = visit.class_.code.upper() in _INPATIENT
-        is_stay = inpatient and not visit.part_of.reference  # a part of another neither begins nor ends it
-        text = "\n".join(reason.title for reason in visit.reason_code) if is_stay else ""
+        # A part of another stay neither begins nor ends it.
+        whole = self._encounter_of(visit.part_of).class_.code.upper()
+        is_stay = inpatient and (not visit.part_of.reference or (bool(whole) and whole not in _INPATIENT))
+        place["visit_id"] = self._id if is_stay else place["visit_id"]
         name = "admission" if is_stay else "stay" if inpatient else "visit"
         codes = _code_fields(visit.reason_code if is_stay else ())
-        yield self._unless_void(self._form(name, visit.period.start, text=text, **place, **codes), "period.start")
+        yield self._unless_void(self._form(name, visit.period.start, **place, **codes), "period.start")
+        # A finished Encounter's reasons may tell how the stay went, so only those given on the way are text.
+        text = "\n".join(reason.title for reason in visit.reason_code)
+        if is_stay and text and visit.status in (*_UNDER_WAY, *_VOID):
+            known = {"event_id": f"{self._event_id}:reason", "text": text, "received_at": visit.meta.last_updated}
+            yield self._unless_void(self._form("diagnosis", visit.period.start, None, **known, **place), "period.start")
         described = " ".join([ward, *(title for kind in visit.type for title in kind.titles)])
         if inpatient and adapting.INTENSIVE_CARE.search(described) and visit.period.start:
             yield self._unless_void(
                 self._form("icu", visit.period.start, event_id=f"{self._event_id}:icu", **place), "period.start"
             )
-        died = "exp" in visit.hospitalization.discharge_disposition.codes
+        died = any(map(adapting.EXPIRED.fullmatch, visit.hospitalization.discharge_disposition.codes))
         end = self._form("death" if died else "discharge", visit.period.end, event_id=f"{self._event_id}:end", **place)
         if (is_stay or died) and visit.status not in _UNDER_WAY and (visit.period.end or visit.status in _VOID):
             yield self._unless_void(end, "period.end")
@@ -142,10 +172,10 @@ class _Reading:
 
     def _condition(self, condition: r4.Condition) -> Iterator[Document]:
         """It has no text: a diagnosis made at discharge is often dated back to the admission."""
-        status = next(iter(condition.verification_status.codes), "")
+        status = next((code for code in condition.verification_status.codes if code in _STAGES), "")
         recorded, onset = condition.recorded_date, condition.onset_date_time or condition.onset_period.start
         time = recorded or onset or self._encounter_of(condition.encounter).period.start
-        form = self._form("diagnosis", time, status, **_code_fields([condition.code]))
+        form = self._form("diagnosis", time, status, bound=True, **_code_fields([condition.code]))
         if status in _VOID or condition.code.coding:
             yield self._unless_void(form, "recordedDate", status)
 
@@ -156,7 +186,7 @@ class _Reading:
         )
         if invasive and not procedure.part_of and procedure.status != "preparation":
             time = procedure.performed_date_time or procedure.performed_period.start
-            yield self._unless_void(self._form("ventilation", time), "performedDateTime")
+            yield self._unless_void(self._form("ventilation", time, bound=True), "performedDateTime")
         elif self._is_revised:  # it may have been recorded as ventilation before
             yield withdrawal(self._form("other", ""))
 
@@ -171,7 +201,7 @@ class _Reading:
         concepts = [*report.category, report.code]
         codes, titles = [code for c in concepts for code in c.codes], [title for c in concepts for title in c.titles]
         # A clinical note sent as a report carries no period, so nothing shows how much of the stay it describes.
-        if adapting.name_document([], codes, self._settings)[1] not in ("admission", "stay", "discharge"):
+        if adapting.name_document(titles, codes, self._settings)[1] not in ("admission", "stay", "discharge"):
             is_image = {"RAD", "LP29684-5"} & set(codes) or adapting.IMAGING.search(" ".join(titles + codes))
             inside = [
                 _typed(one, r4.Measurement) for one in report.contained if one.get("resourceType") == "Observation"
@@ -184,23 +214,28 @@ class _Reading:
 
     def _result(self, result: r4.Measurement, name: str, text: str) -> Iterator[Document]:
         if text or result.status in _VOID:
-            time = (
-                result.effective_date_time or result.effective_instant or result.effective_period.start or result.issued
-            )
+            period, is_corrected = result.effective_period, _STAGES.get(result.status) == CORRECTED
+            time = result.effective_date_time or result.effective_instant or period.end or period.start or result.issued
             form = self._form(name, time, text=text)
-            yield self._unless_void(form | {"received_at": result.issued or None}, "effectiveDateTime")
+            yield self._unless_void(
+                form | {"received_at": (is_corrected and result.meta.last_updated) or result.issued},
+                "effectiveDateTime",
+            )
 
     def _document(self, note: r4.DocumentReference) -> Iterator[Document]:
         """Encounters begin and end stays; notes never do. A note is timed at the end of the care that it describes."""
         name, kind = adapting.name_document(note.type.titles, note.type.codes, self._settings)
         reference = next(iter(note.context.encounter), r4.Reference())
         setting = self._encounter_of(reference).class_.code.upper()
-        if kind in ("admission", "stay", "discharge"):
-            name = "diagnosis" if kind == "admission" else "stay" if not setting or setting in _INPATIENT else "visit"
+        name = adapting.note_within_a_stay(name, kind, not setting or setting in _INPATIENT)
         status = note.doc_status if note.doc_status in _VOID or note.status == "current" else note.status
         time = note.context.period.end or note.date or note.context.period.start
         text = _attached(content.attachment for content in note.content)
         form = self._form(name, time, status, text=text, visit_id=self._local_id(reference))
+        form |= {
+            "bound": kind in ("admission", "discharge"),
+            "received_at": note.date if note.date[:19] > time[:19] else None,
+        }
         yield self._unless_void(form, "date", status)
         for relation in note.relates_to:
             if relation.code == "replaces" and (old := self._local_id(relation.target)) and old != self._id:
@@ -254,8 +289,10 @@ class _Reading:
         if found and found["type"] != "Patient":
             raise BadEvent("subject: is not a Patient")
         if searched := _BY_IDENTIFIER.fullmatch(subject.reference):
-            authority, value = searched[1] or "", searched[2]
-        elif subject.reference and not subject.reference.startswith("#"):
+            subject = r4.Reference(identifier=r4.Identifier(searched[1] or "", searched[2]))
+        subject = self._bundle.identity_of(subject)
+        found = _LITERAL.fullmatch(subject.reference)
+        if subject.reference and not subject.reference.startswith("#"):
             authority, value = (found and found["base"]) or self._base, self._local_id(subject)
         else:
             authority, value = subject.identifier.system, subject.identifier.value
@@ -272,21 +309,13 @@ class _Reading:
 
     def _encounter_of(self, reference: r4.Reference) -> r4.Encounter:
         """Empty unless it is in the same Bundle."""
-        return _typed(self._bundle.encounters.get(self._local_id(reference), {}), r4.Encounter)
+        return self._bundle.encounter(self._local_id(reference))
 
 
 def _code_fields(concepts: Iterable[r4.Concept]) -> Document:
-    def system(uri: str) -> System | None:
-        uri = uri.lower().replace("-", "")
-        if "icd9" in uri or uri.endswith("113883.6.103"):
-            return "icd9"
-        if "icd10" in uri or uri.endswith(("113883.6.90", "113883.6.3")):
-            return "icd10"
-        return "snomed" if "snomed" in uri or uri.endswith("113883.6.96") else None if uri else "other"
-
-    return adapting.code_fields(
-        (known, c.code) for concept in concepts for c in concept.coding if (known := system(c.system))
-    )
+    codings = (coding for concept in concepts for coding in concept.coding)
+    systems = ((adapting.system_of(c.system) if c.system else "other", c.code) for c in codings)
+    return adapting.code_fields((system, code) for system, code in systems if system)
 
 
 def _measured(result: r4.Measurement) -> str:
@@ -304,13 +333,14 @@ def _measured(result: r4.Measurement) -> str:
 def _attached(attachments: Iterable[r4.Attachment]) -> str:
     """The first that is text. Others are the same document in another format; one given only by URL is not fetched."""
     for attachment in attachments:
-        (header := Message())["content-type"] = attachment.content_type
-        if attachment.data and header.get_content_type() in ("text/plain", "text/markdown", "text/html"):
+        found = _TEXT_TYPE.match(attachment.content_type[:200].lower())
+        if attachment.data and found:
             try:
-                text = b64decode(attachment.data).decode(header.get_content_charset("utf-8"))
+                charset = codecs.lookup(found["charset"] or "utf-8").name
+                if not charset.startswith(("utf-8", "utf-16", "ascii", "iso8859", "cp125")):
+                    raise LookupError
+                text = b64decode(attachment.data).decode(charset)
+                return unescape(re.sub(r"<[a-zA-Z/!][^<>]*>", " ", text)) if found["kind"] == "html" else text
             except (ValueError, LookupError):
                 raise BadEvent("attachment.data: is not base64 of text in its stated character set") from None
-            return (
-                unescape(re.sub(r"<[a-zA-Z/!][^<>]*>", " ", text)) if header.get_content_subtype() == "html" else text
-            )
     return ""

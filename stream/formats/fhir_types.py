@@ -78,6 +78,7 @@ class _Link(_Element, frozen=True):
 
 
 class Patient(Resource, frozen=True):
+    identifier: tuple[Identifier, ...] = ()
     deceased_boolean: bool = False
     deceased_date_time: str = ""
     link: tuple[_Link, ...] = ()
@@ -166,6 +167,7 @@ class DocumentReference(Resource, frozen=True):
 class Entry(_Element, frozen=True):
     full_url: str = ""
     resource: dict[str, Any] = {}
+    request: dict[str, Any] = {}
 
 
 class Bundle(_Element, frozen=True):

@@ -14,7 +14,7 @@ START = re.compile(rb"(?:\xef\xbb\xbf|[\x0b\s])*(?:MSH|FHS|BHS)[^\w\s]")
 MAX_DELIMITERS = 500_000
 
 _NEXT_MESSAGE = re.compile(rb"(?:^|(?<=[\r\n\x0b\x1c]))(?:\xef\xbb\xbf)?(?=MSH[^\w\s]{4})")
-_ENVELOPE = re.compile(rb"(?:\xef\xbb\xbf)?(?:FHS|BHS|BTS|FTS)\b")
+_ENVELOPE = re.compile(rb"(?:\xef\xbb\xbf)?(?:FHS|BHS|BTS|FTS)(?:[^\w\s]|$)")
 _SEGMENT = re.compile(r"[A-Z][A-Z0-9]{2}(?:[^\w\s]|$)")
 # Table 0211. UTF-8 is a superset of ASCII, the standard's default.
 _CHARSETS = {"": "utf-8", "ASCII": "utf-8", "UNICODE UTF-8": "utf-8", "UNICODE": "utf-8", "UTF-8": "utf-8"}
@@ -56,7 +56,8 @@ class Segment:
 
     def time(self, field: int) -> str | None:
         """In ISO 8601. A time without an offset takes that of MSH-7, which the standard makes the default."""
-        if not (written := self.get(field)):
+        # Senders fill an unknown time with zeros, and the standard allows a year or a month alone.
+        if not (written := self.get(field)).strip("0") or (written.isdigit() and len(written) in (4, 6)):
             return None
         try:
             if not (found := _TIME.fullmatch(written)):
@@ -73,7 +74,7 @@ class Segment:
 
 class Message:
     def __init__(self, raw: bytes) -> None:
-        if not re.match(rb"MSH[^\w\s]{5}", raw):
+        if not re.match(rb"MSH[!-/:-@[-`{-~]{5}", raw):
             raise BadEvent("MSH: the message does not begin with it and its encoding characters")
         if sum(raw.count(raw[index : index + 1]) for index in (3, 4, 5, 7)) + raw.count(b"\r") > MAX_DELIMITERS:
             raise BadEvent(f"the message has more than {MAX_DELIMITERS:,} fields and components")

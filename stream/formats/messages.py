@@ -1,5 +1,6 @@
 """From a message in any format to its events."""
 
+import logging
 from dataclasses import dataclass, field
 
 from wardwatch.stream.core.events import MAX_EVENT_BYTES, BadEvent, parse_json
@@ -7,6 +8,8 @@ from wardwatch.stream.core.forms import Event
 from wardwatch.stream.formats import fhir, hl7_syntax, hl7v2
 from wardwatch.stream.formats.adapting import Adapted
 from wardwatch.stream.settings import Settings
+
+log = logging.getLogger(__name__)
 
 # A Bundle holds a whole patient, and an HL7 message may hold an image.
 MAX_COMPOUND_BYTES = 15_000_000
@@ -31,6 +34,9 @@ def decode(raw: bytes, settings: Settings) -> Decoded:
         adapted = _adapt(raw, settings)
     except BadEvent as error:
         return Decoded(problems=[str(error)])
+    except Exception as error:  # whatever a parser trips on must not stop a partition
+        log.exception("a message could not be parsed")
+        return Decoded(problems=[f"the message could not be parsed ({type(error).__name__})"])
     result = Decoded([], adapted.problems, adapted.skipped)
     for document in adapted.documents:
         try:

@@ -1,6 +1,7 @@
 """CSV and TSV exports, as people save them: any usual separator, a title above the header, dates spelt many ways."""
 
 import csv
+import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -16,14 +17,17 @@ from wardwatch.stream.core.events import BadEvent
 from wardwatch.stream.formats.adapting import Document
 from wardwatch.stream.settings import Settings
 
+log = logging.getLogger(__name__)
+
 _SEPARATORS = ",\t;|"
 _HEADER_WITHIN = 50
 _USUAL_COLUMNS = {
     "patient_id": ("patient", "mrn"),
     "time": ("datetime", "timestamp", "form time", "date time", "form date", "date"),
     "form_name": ("form", "form type"),
-    "text": ("form text",),
-    "icd_codes": ("icd code", "icd"),
+    "authority": ("assigning authority",),
+    "text": ("form text", "note text", "report text", "note"),
+    "icd_codes": ("icd code", "icd", "icd10", "icd10 code", "icd10 codes", "icd9", "icd9 code", "diagnosis code"),
     "clinic_id": ("clinic",),
     "event_id": ("form id",),
     **dict.fromkeys(
@@ -75,7 +79,13 @@ class Table:
         csv.field_size_limit(16_000_000)
         line = 0
         try:
-            separator, above, places, width = self._header
+            separator, above, places, headings = self._header
+            code_names = self._columns.get("icd_codes", ())
+            more_codes = [
+                at
+                for at, name in enumerate(headings)
+                if (name in code_names or name.rstrip("0123456789") in code_names) and at != places.get("icd_codes")
+            ]
             with self._opener() as file:
                 reader = csv.reader(
                     islice(file, above + 1, None), delimiter=separator, skipinitialspace=True, strict=True
@@ -88,7 +98,13 @@ class Table:
                         if at < len(cells) and cells[at].strip()
                     }
                     if filled and not all(_plain(value) in self._columns[field] for field, value in filled.items()):
-                        yield Row(line, filled, [cell for cell in cells[width:] if cell.strip()])
+                        if more := [cells[at] for at in more_codes if at < len(cells)]:
+                            filled["icd_codes"] = ";".join([filled.get("icd_codes", ""), *more])
+                        # In a TSV that quotes nothing, a stray quote swallows the rows up to the next one.
+                        swallowed = [
+                            c for c in cells if separator == "\t" and "\n" in c and c.count("\t") >= len(headings) - 1
+                        ]
+                        yield Row(line, filled, swallowed + [cell for cell in cells[len(headings) :] if cell.strip()])
         except UnicodeDecodeError:
             raise UserError(f"{self._name} is not UTF-8; save it as CSV UTF-8") from None
         except csv.Error as error:
@@ -98,8 +114,9 @@ class Table:
 
     def moment(self, written: str) -> str:
         """In ISO 8601. What cannot be read comes back as it was, to be rejected with its row."""
+        written = re.sub(r"(?:GMT|UTC)(?=[+-])", "", written)  # dateutil reads GMT+1 as POSIX does, the other way
         numeric = _DAY_OR_MONTH_FIRST.match(written)
-        if re.match(r"\d{4}-\d\d-\d\d", written) and not re.search(r"(?i)[ap]m|utc|gmt|[ t]\d:", written):
+        if re.match(r"\d{4}-\d\d-\d\d", written) and not re.search(r"(?i)[ap]m|utc|gmt|[ t]\d:| [+-]", written):
             return written
         day_first = bool(numeric) and self._is_day_first
         with suppress(ValueError, OverflowError):
@@ -132,11 +149,11 @@ class Table:
         raise UserError(f"{self._name}: its dates are ambiguous, as {why}. Set date_order to day-first or month-first")
 
     @cached_property
-    def _header(self) -> tuple[str, int, dict[str, int], int]:
-        """The separator, how many lines lie above the header, each field's column, and the number of columns."""
+    def _header(self) -> tuple[str, int, dict[str, int], list[str]]:
+        """The separator, how many lines lie above the header, each field's column, and all the headings."""
         with self._opener() as file:
             lines = list(islice(file, _HEADER_WITHIN))
-        best: tuple[str, int, dict[str, int], int] = (",", 0, {}, 0)
+        best: tuple[str, int, dict[str, int], list[str]] = (",", 0, {}, [])
         for above, line in enumerate(lines):
             for separator in _SEPARATORS:
                 headings = [
@@ -148,7 +165,7 @@ class Table:
                     if (found := [name for name in names if name in headings])
                 }
                 if len(places) > len(best[2]):
-                    best = separator, above, places, len(headings)
+                    best = separator, above, places, headings
                     if "time" in places and "date" in headings and headings[places["time"]] == "time":
                         places["date"] = headings.index("date")
                         self._columns["date"] = ["date"]
@@ -156,6 +173,15 @@ class Table:
             raise UserError(
                 f"{self._name} has no column for {', '.join(missing)}. Name the site's headings under [columns]"
             )
+        for field in ("text", "icd_codes"):
+            if (
+                field in self._columns
+                and field not in best[2]
+                and not any(h.startswith("icd") for h in best[3] if field != "text")
+            ):
+                log.warning(
+                    "%s has no column for %s. If it should, name its heading under [columns]", self._name, field
+                )
         return best
 
 
@@ -176,14 +202,16 @@ def event_table(name: str, opener: Callable[[], AbstractContextManager[IO[str]]]
 def event_of(row: Row, table: Table) -> Document:
     """Cells stay text, so ids and codes keep their leading zeros."""
     if row.surplus:
-        raise BadEvent("the row has more cells than the header: a separator inside a cell is not quoted")
+        raise BadEvent("the row has more cells than the header: a separator or a quote in a cell is not escaped")
     document: Document = dict(row.cells)
     for field in ("patient_id", "event_id", "visit_id"):
         if _ROUNDED_BY_A_SPREADSHEET.fullmatch(document.get(field, "")):
             raise BadEvent(f"{field}: a spreadsheet has rounded it to scientific notation; export the column as text")
+    if (authority := document.pop("authority", None)) and "patient_id" in document:
+        document["patient_id"] = f"{authority}/{document['patient_id']}"
     if "date" in document:
         day, clock = document.pop("date"), document.get("time", "")
-        document["time"] = clock if len(clock) > 16 else f"{table.moment(day)[:10]} {clock}".strip()
+        document["time"] = day if not clock else clock if len(clock) > 16 else f"{table.moment(day)[:10]} {clock}"
     for field in {"time", "received_at"} & document.keys():
         document[field] = table.moment(document[field])
     for field in {"version", "icd_version"} & document.keys():

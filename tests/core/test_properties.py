@@ -27,6 +27,7 @@ def histories(draw):
                 version=draw(st.sampled_from([1, 1, 2])),
                 retracted=draw(st.sampled_from([False] * 7 + [True])),
                 visit_id=draw(st.sampled_from([None, None, None, "a", "b"])),
+                bound=draw(st.booleans()),
             )
         )
     return forms

@@ -163,6 +163,7 @@ ANYTHING = st.recursive(
 def test_a_damaged_resource_is_read_skipped_or_rejected(good, data):
     damage = data.draw(st.dictionaries(st.sampled_from([*good, "meta"]), ANYTHING, max_size=2))
     decoded = decode(orjson.dumps(good | damage), SITE)
+    assert "could not be parsed" not in str(decoded.problems)
     assert decoded.events or decoded.skipped or decoded.problems or not (good | damage).get("entry")
 
 
@@ -175,3 +176,23 @@ def test_scores_are_valid_risk_assessments(tmp_path, models):
     assessments = [RiskAssessment.model_validate(line) for line in read_lines("out/risk-fhir.jsonl")]
     assert [one.subject.reference for one in assessments] == ["Patient/7", None]
     assert float(assessments[0].prediction[0].probabilityDecimal) == round(read_lines("out/risk.jsonl")[0]["risk"], 4)
+
+
+def test_a_condition_recorded_after_discharge_belongs_to_its_encounter_and_final_reasons_are_not_text():
+    late = CONDITION | {"recordedDate": "2024-04-01T08:00:00Z", "encounter": {"reference": "Encounter/1"}}
+    found = events(FINISHED | {"reasonCode": [{"text": "Cardiac arrest"}]}, late)
+    assert find_case(runs_of(found, SITE.case_rules)[0], SITE.case_rules).status == "closed"
+    assert not any(event.text for event in found)
+
+
+def test_a_patient_is_one_across_bundles_by_identifier():
+    def bundle(patient, reference):
+        known = {"resourceType": "Patient", "identifier": [{"system": "H", "value": "1001"}]} | patient
+        entries = [
+            {"fullUrl": "urn:uuid:aa", "resource": known},
+            {"resource": CRP | {"subject": {"reference": reference}}},
+        ]
+        return {"resourceType": "Bundle", "entry": entries}
+
+    found = events(bundle({}, "urn:uuid:aa"), bundle({"id": "7"}, "Patient?identifier=H|1001"))
+    assert [event.patient_id for event in found] == ["H/1001", "7"]

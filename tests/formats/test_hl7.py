@@ -3,11 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.formats.writers import hl7, segment
+from wardwatch.stream.core.cases import find_case
 from wardwatch.stream.core.merges import charts_of
 from wardwatch.stream.core.times import to_datetime
 from wardwatch.stream.formats.files import read_events
 from wardwatch.stream.formats.messages import decode
 from wardwatch.stream.settings import Settings
+from wardwatch.training.histories import runs_of
 
 STAY = segment("PV1", _2="I", _3="4B", _19="77", _44="202403010800")
 ADMIT = hl7("ADT^A01", STAY, segment("DG1", _3="J18.9^Pneumonia^I10"), segment("DG1", _2="I9", _3="E8497"))
@@ -77,7 +79,9 @@ def test_two_hospitals_patient_1001_are_two_patients():
         ([hl7("ADT^A03", segment("PV1", _19="77", _36="20"))], ["admission", "death", "discharge"]),
         ([hl7("ADT^A03", segment("PV1", _19="77", _36="20", _45=LATER)), hl7("ADT^A13", STAY)], ["admission"]),
         ([hl7("ADT^A03", segment("PV1", _19="77", _36="20")), hl7("ADT^A13", STAY)], ["admission"]),
-        ([hl7("ADT^A03", segment("PV1", _2="O", _19="78"))], ["admission"]),
+        ([hl7("ADT^A03", segment("PV1", _2="O"))], ["admission"]),
+        ([hl7("ADT^A06", STAY, sent=LATER)], ["admission", "admission"]),
+        ([hl7("ADT^A03", segment("PV1", _19="77", _36="21", _45="00000000"))], ["admission", "discharge"]),
         ([hl7("ADT^A08", segment("PID", _3="1001^^^NORTH", _29=LATER, _30="Y"), patient="")], ["admission", "death"]),
         ([hl7("ADT^A08", STAY, segment("DG1", _3="I10"))], ["admission", "diagnosis"]),
         ([hl7("ADT^A02", segment("PV1", _3="MICU")), hl7("ADT^A02", STAY)], ["admission", "icu", "stay"]),
@@ -138,11 +142,11 @@ def test_documents_are_replaced_and_cancelled_and_never_end_a_stay_that_goes_on(
     assert kinds(document("T02", "1"), document("T10", "2", "DI", parent="1")) == ["radiology"]
     assert kinds(document("T02", "1"), document("T11", "1")) == []
     assert kinds(document("T02", "1"), document("T03", "1")) == kinds(document("T02", "1", "DS")) == ["stay"]
-    assert kinds(document("T02", "1", "HP", visit=segment("PV1", _2="O"))) == ["visit"]
+    assert kinds(document("T02", "1", "HP", visit=segment("PV1", _2="O"))) == ["diagnosis"]
 
 
 def test_a_merge_names_the_old_record_and_the_new():
-    (event,) = events(hl7("ADT^A40", "MRG|900^^^NORTH^MR"))
+    (event,) = events(hl7("ADT^A40", "MRG|900"))
     assert (event.patient_id, event.merged_into) == ("NORTH/900", "NORTH/1001")
 
 
@@ -167,6 +171,7 @@ def test_each_source_has_its_zone_and_a_date_alone_closes_at_the_days_end():
         (ADMIT + "é", "MSH-18: the message is not in utf-8"),
         (hl7("ADT^A11"), "PV1-19"),
         ("MSH|SECRET", "MSH"),
+        ("MSH\xe2\x82\xac\xe2\x82\xac", "MSH"),
     ],
 )
 def test_a_bad_message_names_its_field(message, reason):
@@ -196,4 +201,53 @@ def test_a_damaged_message_is_read_skipped_or_rejected(message, edits):
     for at, cut, added in edits:
         message = message[:at] + added + message[at + cut :]
     decoded = decode(message.encode(), SITE)
+    assert "could not be parsed" not in str(decoded.problems)
     assert decoded.events or decoded.skipped or decoded.problems
+
+
+UNCODED, HOME = hl7("ADT^A01", STAY), hl7("ADT^A03", STAY, sent=LATER)
+CODE, MONTHS_LATER = segment("DG1", _3="J18.9^^I10"), "20240905120000+0000"
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        ([ADMIT, hl7("ADT^A03", segment("PV1", _2="E", _19="E1")), HOME], [("closed", False)]),
+        ([ADMIT, hl7("ADT^A03", segment("PV1", _2="O", _19="77"), sent=LATER)], [("closed", False)]),
+        ([UNCODED, HOME, hl7("ADT^A08", STAY, CODE, sent=MONTHS_LATER)], [("closed", False)]),
+        ([UNCODED, HOME, hl7("BAR^P12", STAY, CODE, sent=MONTHS_LATER)], [("closed", False)]),
+        ([hl7("ADT^A08", STAY, CODE), HOME], [("closed", False)]),
+        ([ADMIT, document("T02", "1", "DS", visit=segment("PV1", _2="I", _19="77"))], [("open", True)]),
+        (
+            [
+                ADMIT,
+                HOME,
+                hl7(
+                    "ADT^A08",
+                    segment("PID", _3="1001^^^NORTH", _30="Y"),
+                    STAY + "|" + LATER,
+                    patient="",
+                    sent=MONTHS_LATER,
+                ),
+            ],
+            [("closed", False)],
+        ),
+        ([ADMIT, HOME, hl7("ADT^A08", STAY, segment("PR1", _3="96.71", _5="20240301"))], [("closed", True)]),
+        ([hl7("ADT^A01", STAY, segment("DG1", _3="48211^Hip fracture^IMO")), HOME], []),
+    ],
+    ids=[
+        "emergency visit closed late",
+        "changed to observation",
+        "coded late",
+        "coded by billing",
+        "admitted by update",
+        "draft summary",
+        "death long after",
+        "ventilation with a date only",
+        "local code",
+    ],
+)
+def test_habits_of_real_senders_give_the_right_case(messages, expected):
+    rules = Settings().case_rules
+    cases = filter(None, (find_case(run, rules) for run in runs_of(events(*messages), rules)))
+    assert [(case.status, bool(case.outcome_forms(rules))) for case in cases] == expected

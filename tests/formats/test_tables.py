@@ -103,3 +103,11 @@ def test_one_row_a_case_is_imported(tmp_path):
     assert [(c["status"], c["outcome"], len(c["window_event_ids"])) for c in read_lines("out/cases.jsonl")] == [
         ("closed", True, 3)
     ]
+
+
+def test_an_authority_keeps_two_patients_apart_and_every_code_column_counts(tmp_path):
+    rows = "Authority,Patient,Form,Time,ICD code 1,ICD code 2\n"
+    rows += "A,1001,lab,2024-03-01 08:00 GMT+1,I10,J18.9\nB,1001,lab,2024-03-01 07:00,,"
+    (one, other), _ = read(tmp_path, rows)
+    assert (one.patient_id, other.patient_id, one.form.codes) == ("A/1001", "B/1001", ("10:I10", "10:J189"))
+    assert one.form.time == other.form.time
