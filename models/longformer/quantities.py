@@ -8,7 +8,7 @@ changes the values: `pressure` may split into `pressure` after `arterial` and af
 import json
 import re
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from itertools import compress
 from statistics import NormalDist
@@ -23,8 +23,9 @@ _SPLIT_DISTANCE = 0.3  # the Kolmogorov-Smirnov distance at which a longer name 
 
 _PIECES = re.compile(
     r"(?P<date>\b\d{4}-\d\d-\d\d(?:t[\d:.]+z?)?|\b\d{1,2}([/.-])\d{1,2}\2\d{2,4}\b|\b\d{1,2}:\d\d(?::\d\d)?\b)"
-    r"|(?P<unit>\([^\d()\n]{1,12}\)|(?:[x×] ?)?10[\^*e]\d+(?:/\w+)?"
-    r"|\b(?:[mµμunpkdc]?(?:g|mol|eq|i?u|l|m)|cells|beats|breaths)(?:/[^\W\d]\w*)+)"
+    r"|(?P<unit>[(\[](?![\d<>.-])(?:[^\s()\[\]=:]| (?![\d<>])){0,14}[)\]]"
+    r"|(?:[x×] ?)?10[\^*e]\d+(?:/\w+)?"
+    r"|\b(?:[mµμunpkdc]?(?:g|mol|eq|i?u|l|m)|k|cells|beats|breaths)(?:/[^\W\d]\w*)+)"
     r"|(?P<bound>[<>≤≥]=? ?)?(?P<number>(?:(?<![\w)%.-])[-−](?=\d))?(?:\d+(?:[.,]\d+)*|(?<![\w.])\.\d+))"
     # Digits that are part of a name, as in SpO2, HbA1c and IL-6, are no quantity. In CRP14.9 they are.
     r"|(?P<word>[^\W\d_]+(?:-?\d{1,2}(?![\d]|[.,]\d)[^\W\d_]*)?)"
@@ -63,21 +64,23 @@ class Quantity(NamedTuple):
 def find_numbers(text: str) -> list[Number]:
     numbers: list[Number] = []
     before = earlier = label = ""
-    last_end, decimal_commas = -2, bool(_DECIMAL_COMMA.search(text))
+    last_end, after_number, decimal_commas = -2, False, bool(_DECIMAL_COMMA.search(text))
     for piece in _PIECES.finditer(text.replace("\N{NO-BREAK SPACE}", " ")):
         kind = piece.lastgroup
         if kind == "word" and not _FILLER.fullmatch(word := piece[0].lower()):
-            if piece.start() <= last_end + 1:
+            if after_number:
                 numbers[-1] = numbers[-1]._replace(context=(*numbers[-1].context[:2], word))
-            before, earlier = word, before
+            before, earlier, after_number = word, "" if after_number else before, False
         elif kind == "slash" and piece.start() <= last_end + 1:
             before = label + "/"  # the second number of 120/80 is another quantity
         elif kind == "stop":
-            before = earlier = ""
+            before, earlier, after_number = "", "", False
         elif kind == "number" and (value := _value(piece["number"], piece["bound"], decimal_commas)) is not None:
             smaller = _value(piece["number"], piece["bound"], True) or value
             numbers.append(Number(*piece.span(), value, smaller, (before, earlier, "")))
-            label, before, earlier, last_end = before, "", "", piece.end()
+            # In "interleukin 6 324" the value comes after a number that is part of its name.
+            label, earlier, last_end, after_number = before.rstrip("#/"), "", piece.end(), True
+            before = label and f"{label}#"
     return numbers
 
 
@@ -109,8 +112,13 @@ class QuantityTable:
         for name, members in _common([member for member in seen if member[1].context[0]], _WORD_BEFORE).items():
             for longer in (_TWO_BEFORE, _EITHER_SIDE):
                 values = np.sort([number.value for _, number in members])
+                in_text = Counter(index for index, _ in members)
                 for part_name, part in _common(members, longer).items():
-                    if _distance(np.sort([number.value for _, number in part]), values) > _SPLIT_DISTANCE:
+                    differs = _distance(np.sort([number.value for _, number in part]), values) > _SPLIT_DISTANCE
+                    # Two names that stand side by side in most texts are two things, however alike their values.
+                    own = Counter(index for index, _ in part)
+                    beside = sum(in_text[index] > count for index, count in own.items()) > len(own) * 0.8
+                    if differs or (beside and longer == _TWO_BEFORE):
                         groups[part_name] = part
                 members = [member for member in members if _longest(member[1].context, groups) is None]
             if len({index for index, _ in members}) >= MIN_TEXTS:

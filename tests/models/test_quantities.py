@@ -16,6 +16,9 @@ from wardwatch.models.longformer.quantities import QuantityTable, find_numbers
         ("Sodium (mmol/L): 135", [("sodium", 135)]),
         ("Temperature (°C) 38.5", [("temperature", 38.5)]),
         ("Sodium | 135 | mmol/L", [("sodium", 135)]),
+        ("Platelets [x10^9/L]\t205", [("platelets", 205)]),
+        ("Febrile (CRP 14.9)", [("crp", 14.9)]),
+        ("Interleukin 6 was 324", [("interleukin", 6), ("interleukin#", 324)]),
         ("Sodium:\n135", [("sodium", 135)]),
         ("BP 120/80", [("bp", 120), ("bp/", 80)]),
         ("Troponin <0.01", [("troponin", 0.00999)]),
@@ -63,3 +66,11 @@ def test_unseen_and_rare_names_stay_text_and_out_of_the_bundle(table):
     assert table.read("Lactate 4.0") == []
     assert "smith" not in table.to_json()
     assert QuantityTable.from_json(table.to_json()).read("Temperature 39") == table.read("Temperature 39")
+
+
+@pytest.mark.parametrize(
+    "layout", ["aspartate aminotransferase {} U/L; alanine aminotransferase {} U/L", "{} U/L AST, {} U/L ALT"]
+)
+def test_two_labs_with_like_values_keep_their_own_names(layout):
+    table = QuantityTable.fit(layout.format(n, n + 1) for n in range(50))
+    assert len({quantity.name for quantity in table.read(layout.format(20, 20))}) == 2

@@ -32,6 +32,8 @@ from wardwatch.training.risk.recipes import FRESH_BASE, Recipe
 log = logging.getLogger(__name__)
 
 MIN_OF_EACH_OUTCOME = 10
+_TRUSTED_OUTCOMES = 30
+_USEFUL_AUROC = 0.65
 STEP_TOKENS = {"cpu": 4096, "cuda": 16384}
 
 
@@ -54,6 +56,13 @@ def train_risk(
     saved = Checkpoint(checkpoint, str(run)) if checkpoint else None
     fine_tune(model.network, lambda group: model.network(Batch.pack(group, device)), views, outcomes, recipe, saved)
     report = _validate(model, sequences, validation, recipe)
+    day_one = report["24h"]
+    if day_one["outcomes"] < _TRUSTED_OUTCOMES or day_one.get("auroc", 0) < _USEFUL_AUROC:
+        log.warning(
+            "do not rely on this model yet: validation had %d outcomes at 24 hours, and an AUROC of %.2f",
+            day_one["outcomes"],
+            day_one.get("auroc", float("nan")),
+        )
     counts = {"training": len(training), "validation": len(validation), "flow": dict(cohort.flow)}
     return model.to_bundle({"recipe": asdict(recipe), "cases": counts, "validation": report})
 
