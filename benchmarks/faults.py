@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import signal
 import tempfile
 import time
@@ -137,6 +138,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4])
     parser.add_argument("--patients", type=int, default=5300, help="for each seed")
     options = parser.parse_args()
+    logging.disable(logging.ERROR)  # this process meets the planted faults too
     events, problems = 0, Counter()
     with tempfile.TemporaryDirectory() as name, running_services(Path(name) / "services", Settings()) as services:
         models = tiny_models(Path(name))

@@ -19,6 +19,15 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if safe else type(error).__name__
 
 
+def stack_of(error: BaseException | None) -> str:
+    """A traceback that is safe under any program's logging set-up."""
+    parts: list[str] = []
+    while error is not None and len(parts) < 5:
+        parts.append("".join(traceback.format_tb(error.__traceback__)) + describe(error))
+        error = error.__cause__ or error.__context__
+    return "Traceback:\n" + "\nwhich led to:\n".join(reversed(parts))
+
+
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         if isinstance(record.msg, BaseException):
@@ -30,12 +39,7 @@ class _Formatter(logging.Formatter):
         return super().format(record)
 
     def formatException(self, ei: _ExcInfo) -> str:
-        parts: list[str] = []
-        error = ei[1]
-        while error is not None and len(parts) < 5:
-            parts.append("".join(traceback.format_tb(error.__traceback__)) + describe(error))
-            error = error.__cause__ or error.__context__
-        return "Traceback:\n" + "\nwhich led to:\n".join(reversed(parts))
+        return stack_of(ei[1])
 
 
 def configure_logging(level: str, timestamps: bool = False) -> None:

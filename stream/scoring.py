@@ -18,6 +18,7 @@ from wardwatch.stream.core.rules import Rules
 from wardwatch.stream.core.timeline import build_runs
 from wardwatch.stream.core.times import DAY
 from wardwatch.stream.core.visits import History, Visit, history_of
+from wardwatch.stream.logs import stack_of
 from wardwatch.stream.settings import Settings
 
 if TYPE_CHECKING:
@@ -115,8 +116,8 @@ def _each_or_none(
     """
     try:
         return list(run(inputs)) if inputs else []
-    except Exception:
-        log.exception("the model failed on a batch of %d; trying them one by one", len(inputs))
+    except Exception as error:
+        log.error("the model failed on a batch of %d; trying them one by one\n%s", len(inputs), stack_of(error))
     return [_alone(run, one, probe) for one in inputs]
 
 

@@ -7,6 +7,7 @@ from wardwatch.stream.core.events import MAX_EVENT_BYTES, BadEvent, parse_json
 from wardwatch.stream.core.forms import Event
 from wardwatch.stream.formats import fhir, hl7_syntax, hl7v2
 from wardwatch.stream.formats.adapting import Adapted
+from wardwatch.stream.logs import stack_of
 from wardwatch.stream.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ def decode(raw: bytes, settings: Settings) -> Decoded:
     except BadEvent as error:
         return Decoded(problems=[str(error)])
     except Exception as error:  # whatever a parser trips on must not stop a partition
-        log.exception("a message could not be parsed")
+        log.error("a message could not be parsed\n%s", stack_of(error))
         return Decoded(problems=[f"the message could not be parsed ({type(error).__name__})"])
     result = Decoded([], adapted.problems, adapted.skipped)
     for document in adapted.documents:

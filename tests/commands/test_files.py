@@ -6,10 +6,11 @@ from pathlib import Path
 import orjson
 import pytest
 
+from benchmarks.faulty_worker import POISON, faulty
 from tests.helpers import DATA, PNEUMONIA, form, read_lines, wardwatch, write_lines
 from wardwatch.models.errors import UserError
 from wardwatch.stream.replay import replay
-from wardwatch.stream.scoring import Models
+from wardwatch.stream.scoring import Models, load_models
 from wardwatch.stream.settings import Settings, load_settings
 
 CLEAN = (DATA / "rules.events.jsonl").read_bytes()
@@ -150,3 +151,12 @@ def test_a_bad_setting_is_named(tmp_path, text, message):
     with pytest.raises(UserError, match=message) as caught:
         load_settings()
     assert "SECRET" not in str(caught.value)
+
+
+def test_a_failing_model_leaks_no_text_even_when_logging_is_the_callers_own(tmp_path, models, caplog):
+    settings = Settings(risk_model=str(models[0]))
+    loaded = load_models(settings)
+    loaded.risk.score = faulty(loaded.risk.score)
+    path = write_lines(tmp_path / "a.jsonl", [form("admission", 0, PNEUMONIA, text=f"{POISON} Jane")])
+    assert replay([path], settings, loaded).records["cases"][0].not_scored_reason == "model_failed"
+    assert "ValueError" in caplog.text and "Jane" not in caplog.text
