@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test
+.PHONY: setup demo test faults
 
 setup: .venv/installed
 
@@ -21,3 +21,6 @@ test: setup
 	$(BIN)/mypy
 	PYTHONPATH=.typing $(BIN)/lint-imports
 	$(BIN)/pytest
+
+faults: setup
+	$(BIN)/python -m benchmarks.faults
