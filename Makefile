@@ -16,11 +16,12 @@ demo: setup
 	exec $(BIN)/wardwatch demo
 
 test: setup
+	scripts/get_test_programs.sh $(BIN)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=.typing $(BIN)/lint-imports
-	$(BIN)/pytest
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 faults: setup
 	$(BIN)/python -m benchmarks.faults

@@ -1,6 +1,7 @@
 """Comparing what a cluster stored and published with what `replay` gives for the same messages."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
@@ -60,11 +61,14 @@ def live_feed(patients: int, seed: int) -> list[bytes]:
     return [raw for _, raw in sorted(placed)]
 
 
-def audit(cluster: Cluster, feed: list[bytes], models: tuple[Path, Path] | None = None) -> Counter[str]:
-    """How many things are lost or wrong, by kind. It is empty when all is well."""
+def audit(cluster: Cluster, feed: list[bytes], models: Sequence[Path] = (), switched: bool = False) -> Counter[str]:
+    """How many things are lost or wrong, by kind. It is empty when all is well.
+
+    With `switched`, a patient who has left hospital may have been scored by another model.
+    """
     path = cluster.folder / "feed.jsonl"
     path.write_bytes(b"\n".join(feed))
-    named = {"risk_model": str(models[0]), "diagnosis_model": str(models[1])} if models else {}
+    named = dict(zip(("risk_model", "diagnosis_model"), map(str, models or ()), strict=False))
     settings = msgspec.structs.replace(cluster.settings, **named)
     loaded = load_models(settings)
     if loaded.risk:
@@ -86,6 +90,9 @@ def audit(cluster: Cluster, feed: list[bytes], models: tuple[Path, Path] | None 
     scored = {case_id for case_id, case in cases.items() if case["not_scored_reason"] is None}
     risks = {risk["case_id"]: risk for risk in expected["risk"] if risk["case_id"] in scored}
     live_risks = {case_id: risk for case_id, risk in cluster.latest("risk", "case_id").items() if case_id in scored}
+    for case_id, risk in live_risks.items() if switched else ():
+        if not cases[case_id]["in_hospital"] and risk["model_version"] != loaded.risk.version:
+            risks[case_id] = risk
     _compare("scores", risks, live_risks, problems, ("revision", "scored_at", "as_of"))
     if loaded.risk:
         _check_alerts(cluster, cases, risks, loaded.risk.threshold, problems)

@@ -1,18 +1,17 @@
 """Real workers on real services, each trial under a namespace of its own. The integration tests use this too."""
 
 import asyncio
-import os
+import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 import orjson
 import redis
 
-from wardwatch.deploy.processes import Child, free_ports
+from wardwatch.deploy.processes import Command, free_ports, local_get, without_settings
 from wardwatch.deploy.services import Services
 from wardwatch.stream.live import clients
 from wardwatch.stream.live.publish import publish
@@ -32,25 +31,23 @@ def wait_for(condition: Callable[[], object], seconds: float = 90, what: str = "
     return result
 
 
-class Worker(Child):
-    def __init__(self, options: Iterable[object], log: Path, environment: dict[str, str], module: str) -> None:
-        self.options, (self.port,) = [str(option) for option in options], free_ports(1)
-        command = [sys.executable, "-m", module, "worker", "--metrics-port", str(self.port), *self.options]
-        super().__init__("the worker", command, log, environment)
+class Server(Command):
+    """A worker or a dashboard, on a port of its own."""
+
+    def __init__(self, arguments: Sequence[object], folder: Path, environment: dict[str, str], module: str) -> None:
+        (self.port,), self.options = free_ports(1), [str(option) for option in arguments[1:]]
+        option = "--metrics-port" if arguments[0] == "worker" else "--port"
+        super().__init__([arguments[0], option, self.port, *self.options], folder, environment, module)
 
     def get(self, path: str) -> str | None:
-        try:
-            with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{self.port}/{path}", timeout=5) as response:
-                return response.read().decode()
-        except OSError:
-            return None
+        return local_get(self.port, path)
 
     def metric(self, name: str) -> float:
         return sum(
             float(line.split()[-1]) for line in (self.get("metrics") or "").splitlines() if line.startswith(name)
         )
 
-    def ready(self) -> "Worker":
+    def ready(self) -> "Server":
         self.wait_until(lambda: self.get("readyz") is not None)
         return self
 
@@ -70,28 +67,37 @@ class Cluster:
             "ALLOW_DEMO_MODELS": "true",
             "LOG_LEVEL": "debug",
         } | variables
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("WARDWATCH_")}
         self.environment = (
-            inherited | services.environment | {f"WARDWATCH_{name}": value for name, value in own.items()}
+            without_settings() | services.environment | {f"WARDWATCH_{name}": value for name, value in own.items()}
         )
         self.environment |= {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
         self.settings = load_settings(environment=self.environment)
         self.redis = redis.Redis.from_url(self.settings.redis_url)
-        self.workers: list[Worker] = []
+        self.workers: list[Server] = []
+        self.dashboards: list[Server] = []
         clients.ensure_topics(self.settings)
 
     def __enter__(self) -> "Cluster":
         return self
 
     def __exit__(self, *details: object) -> None:
-        for worker in self.workers:
-            worker.kill()
+        for server in self.workers + self.dashboards:
+            server.kill()
         self.redis.close()
 
-    def start(self, *options: object, **variables: str) -> Worker:
-        log = self.folder / f"worker-{len(self.workers)}.log"
-        self.workers.append(Worker(options, log, self.environment | variables, self.module))
+    def start(self, *options: object, **variables: str) -> Server:
+        self.workers.append(Server(["worker", *options], self.folder, self.environment | variables, self.module))
         return self.workers[-1]
+
+    def dashboard(self, *options: object, **variables: str) -> Server:
+        self.dashboards.append(
+            Server(["dashboard", *options], self.folder, self.environment | variables, "wardwatch.cli")
+        )
+        return self.dashboards[-1]
+
+    def token(self, name: str) -> str:
+        command = [sys.executable, "-m", "wardwatch.cli", "access", "grant", name]
+        return subprocess.check_output(command, env=self.environment, text=True).strip().partition("#token=")[2]
 
     def send(self, forms: Iterable[dict | bytes], backfill: bool = False) -> None:
         publish((form if isinstance(form, bytes) else orjson.dumps(form) for form in forms), self.settings, backfill)
@@ -139,4 +145,4 @@ class Cluster:
             wait_for(is_quiet, seconds, "quiet")
 
     def logs(self) -> str:
-        return "".join(worker.log.read_text() for worker in self.workers)
+        return "".join(server.log.read_text() for server in self.workers + self.dashboards)

@@ -23,12 +23,13 @@ from sklearn.preprocessing import QuantileTransformer
 
 from wardwatch.models.bundle import save_bundle
 from wardwatch.models.longformer.model import RiskModel
+from wardwatch.stream.accuracy import measure
 from wardwatch.stream.settings import Settings
 from wardwatch.training.histories import patients_of
 from wardwatch.training.importers import montefiore
 from wardwatch.training.risk.baselines import fit_baseline
 from wardwatch.training.risk.examples import Cohort, build_cohort
-from wardwatch.training.risk.metrics import interval, measure
+from wardwatch.training.risk.metrics import interval
 from wardwatch.training.risk.recipes import Recipe
 from wardwatch.training.risk.train import train_risk
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from wardwatch.models.errors import UserError
-from wardwatch.stream.core.records import RECORD_TYPES
+from wardwatch.stream.core.records import TOPIC_TYPES
 from wardwatch.stream.formats.files import write_events
 from wardwatch.stream.settings import Settings
 
@@ -95,6 +95,6 @@ def import_dataset(options: Namespace, settings: Settings) -> None:
 
 def schema(options: Namespace, settings: Settings) -> None:
     document = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | msgspec.json.schema(
-        RECORD_TYPES[options.output]
+        TOPIC_TYPES[options.output]
     )
     print(msgspec.json.format(msgspec.json.encode(document)).decode())

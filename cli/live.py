@@ -5,13 +5,15 @@ import time
 from argparse import Namespace
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from wardwatch.stream.settings import Settings
 
 
 def demo(options: Namespace, settings: Settings) -> None:
     from wardwatch.deploy.demo import run_demo
 
-    run_demo(options.seconds)
+    run_demo(options.seconds, open_browser=not options.no_browser)
 
 
 def services(options: Namespace, settings: Settings) -> None:
@@ -30,7 +32,15 @@ def services(options: Namespace, settings: Settings) -> None:
 def worker(options: Namespace, settings: Settings) -> None:
     from wardwatch.stream.live.worker import run_worker
 
+    if options.no_models:
+        settings = replace(settings, risk_model=None, diagnosis_model=None)
     run_worker(settings, with_intake=not options.no_intake)
+
+
+def dashboard(options: Namespace, settings: Settings) -> None:
+    from wardwatch.stream.dashboard.server import run_dashboard
+
+    run_dashboard(settings)
 
 
 def publish(options: Namespace, settings: Settings) -> None:

@@ -24,9 +24,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
             signal.signal(number, signal.default_int_handler)
     try:
         configure_logging("info")
-        overrides = {name: value for name, value in vars(options).items() if name in Settings.__struct_fields__}
+        overrides = {
+            name: value for name, value in vars(options).items() if name.partition(".")[0] in Settings.__struct_fields__
+        }
         settings = load_settings(options.config, overrides)
-        configure_logging(settings.log_level, timestamps=options.command == "worker")
+        configure_logging(settings.log_level, timestamps=options.command in ("worker", "dashboard"))
         module, function = options.run.split(":")
         getattr(import_module(f"wardwatch.cli.{module}"), function)(options, settings)
     except KeyboardInterrupt:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-OUTPUTS = ("alerts", "cases", "risk", "diagnoses", "rejected")
+OUTPUTS = ("alerts", "cases", "risk", "diagnoses", "rejected", "shadow", "audit")
 DATASETS = ("montefiore", "diabetes130", "eicu", "mimic3", "mimic4", "synpuf", "dataset-k")
 
 
@@ -13,9 +13,11 @@ def build_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="wardwatch", description="Live clinical risk scoring from EHR forms on Kafka.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     _add_live(commands)
+    _add_dashboard(commands)
     _add_upkeep(commands)
     _add_files(commands)
     _add_training(commands)
+    _add_model_changes(commands)
     return parser
 
 
@@ -58,12 +60,14 @@ def _command(commands: Any, name: str, run: str, summary: str, *groups: str) -> 
 def _add_live(commands: Any) -> None:
     add = _command(commands, "demo", "live:demo", "Run the whole system on a simulated hospital.").add_argument
     add("--seconds", type=_AMOUNT, metavar="N", help="stop after streaming for this long")
+    add("--no-browser", action="store_true", help="only print the dashboard's link")
 
     add = _command(commands, "services", "live:services", "Run a local Kafka and Redis until Ctrl-C.").add_argument
     add("--dir", type=Path, required=True, help="keeps their data; DIR/env gives their addresses once they are ready")
 
     add = _command(commands, "worker", "live:worker", "Run a Faust worker.", "services", "forms", "models").add_argument
     add("--no-intake", action="store_true", help="run only the models, as on a GPU host")
+    add("--no-models", action="store_true", help="run only intake, whatever models the settings name")
     add("--metrics-port", type=int, metavar="PORT", help="default: the first free one from 9464")
 
     add = _command(
@@ -88,6 +92,22 @@ def _add_live(commands: Any) -> None:
     add = _command(commands, "acknowledge", "upkeep:acknowledge", "Mark an alert as seen.", "services").add_argument
     add("patient", metavar="PATIENT")
     add("alert", metavar="ALERT_ID")
+    add("--user", metavar="NAME", help="for the audit (default: your login name)")
+
+
+def _group(commands: Any, name: str, summary: str, metavar: str = "ACTION") -> Any:
+    return commands.add_parser(name, help=summary, description=summary).add_subparsers(required=True, metavar=metavar)
+
+
+def _add_dashboard(commands: Any) -> None:
+    add = _command(commands, "dashboard", "live:dashboard", "Serve the ward dashboard.", "services").add_argument
+    add("--host", dest="dashboard.host", metavar="ADDRESS", help="default: 127.0.0.1")
+    add("--port", dest="dashboard.port", type=int, metavar="PORT", help="default: 8480")
+
+    actions = _group(commands, "access", "Say who may use the dashboard.")
+    for name, summary in (("grant", "Print a new sign-in link for a user."), ("revoke", "End a user's access.")):
+        _command(actions, name, f"upkeep:{name}", summary, "services").add_argument("name", metavar="NAME")
+    _command(actions, "list", "upkeep:users", "List the users who have a token.", "services")
 
 
 def _add_upkeep(commands: Any) -> None:
@@ -157,9 +177,7 @@ def _add_files(commands: Any) -> None:
 
 
 def _add_training(commands: Any) -> None:
-    models = commands.add_parser("train", help="Train a model from events.").add_subparsers(
-        required=True, metavar="MODEL"
-    )
+    models = _group(commands, "train", "Train a model from events.", "MODEL")
 
     def with_events(parser: ArgumentParser, required: bool = True) -> Callable[..., Any]:
         parser.add_argument("--events", type=Path, nargs="+", required=required, default=[], metavar="FILE")
@@ -173,6 +191,13 @@ def _add_training(commands: Any) -> None:
         add("--epochs", type=_COUNT, metavar="N")
         add("--batch-size", type=_COUNT, metavar="N")
         add("--learning-rate", type=_AMOUNT, metavar="RATE")
+        if name != "language":
+            add(
+                "--test-share",
+                type=_positive(float, 0.8),
+                metavar="SHARE",
+                help="hold out patients, and report on them",
+            )
         if name != "diagnoses":
             add("--base", metavar="NAME", help="a BERT, RoBERTa or Longformer, by hub name or folder; or `fresh`")
             add("--layers", type=_COUNT, metavar="N", help="keep only the base's first layers")
@@ -195,12 +220,6 @@ def _add_training(commands: Any) -> None:
     add("--without", nargs="+", choices=("partition", "attention", "fusion"), default=[], help="the paper's ablations")
     add("--ontology", type=Path, metavar="FILE", help="a site's own, instead of the packaged one")
     add(
-        "--test-share",
-        type=_positive(float, below=0.8),
-        metavar="SHARE",
-        help="hold out test patients, and report on them",
-    )
-    add(
         "--splits", type=_COUNT, default=1, metavar="N", help="repeat over this many random splits, and report the mean"
     )
 
@@ -219,3 +238,25 @@ def _add_training(commands: Any) -> None:
         "--baseline-events", type=Path, nargs="+", metavar="FILE", help="train the risk baselines on these, and compare"
     )
     add("--baselines", nargs="+", choices=("tfidf", "bert", "bert-avg", "bert-rnn"), default=["tfidf"])
+
+
+def _add_model_changes(commands: Any) -> None:
+    actions = _group(commands, "model", "Change the models that running workers serve.")
+    _command(actions, "status", "model:status", "Show the active, shadow and earlier models.", "models")
+
+    shadow = _command(actions, "shadow", "model:shadow", "Score with a candidate too, raising nothing.", "models")
+    add = shadow.add_mutually_exclusive_group(required=True).add_argument
+    add("candidate", type=Path, nargs="?", metavar="DIR")
+    add("--stop", action="store_true")
+
+    summary = "Serve a candidate, unless it is worse on held-out patients."
+    add = _command(actions, "promote", "model:promote", summary, "forms", "models").add_argument
+    add("candidate", type=Path, metavar="DIR")
+    add("--events", type=Path, nargs="+", required=True, metavar="FILE", help="patients that a model saw are left out")
+    add("--tag", action="append", default=[], help="only the patients with this tag")
+    add("--tolerance", type=_positive(float), default=0, metavar="X", help="accept figures that are this much worse")
+
+    add = _command(
+        actions, "rollback", "model:rollback", "Serve the model before the active one.", "models"
+    ).add_argument
+    add("kind", nargs="?", choices=("risk", "diagnoses"))

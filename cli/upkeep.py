@@ -4,14 +4,17 @@ import asyncio
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from getpass import getuser
 from typing import TypeVar
 
 from wardwatch.models.errors import UserError
+from wardwatch.stream.dashboard import access
 from wardwatch.stream.formats.files import write_events
 from wardwatch.stream.live import acknowledgement, archive, clients, erasure
 from wardwatch.stream.live import rebuild as rebuilding
 from wardwatch.stream.live.ledger import Ledger, open_ledger
 from wardwatch.stream.live.publish import publish
+from wardwatch.stream.live.store import patient_key
 from wardwatch.stream.settings import Settings
 
 Result = TypeVar("Result")
@@ -27,9 +30,25 @@ def _with_ledger(settings: Settings, work: Callable[[Ledger], Awaitable[Result]]
 
 
 def acknowledge(options: Namespace, settings: Settings) -> None:
-    if not _with_ledger(settings, lambda ledger: acknowledgement.acknowledge(ledger, options.patient, options.alert)):
+    key, user = patient_key(options.patient.strip()), options.user or getuser()
+    if not _with_ledger(settings, lambda ledger: acknowledgement.acknowledge(ledger, key, options.alert, user)):
         raise UserError("that patient has no such alert waiting to be acknowledged")
     print("Acknowledged.")
+
+
+def grant(options: Namespace, settings: Settings) -> None:
+    token = _with_ledger(settings, lambda ledger: access.grant(ledger, options.name, getuser()))
+    print(f"{settings.dashboard.address}#token={token}")
+
+
+def revoke(options: Namespace, settings: Settings) -> None:
+    _with_ledger(settings, lambda ledger: access.revoke(ledger, options.name, getuser()))
+    print("Revoked.")
+
+
+def users(options: Namespace, settings: Settings) -> None:
+    for name in sorted(_with_ledger(settings, lambda ledger: access.users(ledger.store)).values()):
+        print(name)
 
 
 def erase(options: Namespace, settings: Settings) -> None:

@@ -1,28 +1,31 @@
 """The whole system on a simulated hospital."""
 
+import asyncio
 import os
 import sys
 import tempfile
 import time
+import webbrowser
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
-from urllib.request import ProxyHandler, build_opener
 
 import msgspec
 import orjson
 from prometheus_client.parser import text_string_to_metric_families
 
 from wardwatch.deploy.demo_models import demo_models
-from wardwatch.deploy.processes import Child, free_ports
+from wardwatch.deploy.processes import Child, Command, free_ports, local_get, without_settings
 from wardwatch.deploy.programs import Unavailable
 from wardwatch.deploy.services import Services, local_settings, running_services
 from wardwatch.stream.core.records import AlertRecord
+from wardwatch.stream.dashboard import access
 from wardwatch.stream.formats.files import write_events
 from wardwatch.stream.live.clients import read_topic
+from wardwatch.stream.live.ledger import open_ledger
 from wardwatch.stream.live.publish import form_sender
 from wardwatch.stream.live.topics import topic
 from wardwatch.stream.replay import replay
@@ -31,12 +34,13 @@ from wardwatch.stream.settings import Settings
 from wardwatch.training.simulator.hospital import START, simulate
 
 _SEED = 1
-_HOURS_A_SECOND = 4
+_HOURS_A_SECOND = 2
+_OPENED = timedelta(days=2)  # so that the wards are not empty at the start
 _REPLAYED_PATIENTS = 150
 _BANNER = "DEMO: simulated patients and demo models. Nothing here is fit for clinical use."
 
 
-def run_demo(seconds: float | None) -> None:
+def run_demo(seconds: float | None, open_browser: bool) -> None:
     _say(_BANNER)
     with tempfile.TemporaryDirectory(prefix="wardwatch-demo-") as name, ExitStack() as cleanup:
         risk, diagnoses = demo_models()
@@ -48,29 +52,30 @@ def run_demo(seconds: float | None) -> None:
             _say(f"Kafka and Redis cannot be had here: {error}\nThe same hospital runs through replay instead.")
             _replay(Path(name), settings)
         else:
-            _stream(services, local_settings(settings, services), seconds, cleanup)
+            _stream(services, local_settings(settings, services), seconds, open_browser, cleanup)
 
 
-def _stream(services: Services, settings: Settings, seconds: float | None, cleanup: ExitStack) -> None:
-    (port,) = free_ports(1)
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("WARDWATCH_")}
-    models = "--risk-model", str(settings.risk_model), "--diagnosis-model", str(settings.diagnosis_model)
-    command = [
-        sys.executable,
-        "-m",
-        "wardwatch.cli",
-        "worker",
-        *models,
-        "--allow-demo-models",
-        "--metrics-port",
-        str(port),
-    ]
-    worker = Child("the worker", command, services.folder / "worker.log", environment | services.environment)
-    cleanup.callback(worker.stop)
-    worker.wait_until(lambda: _get(port, "readyz") is not None)
+def _stream(
+    services: Services, settings: Settings, seconds: float | None, open_browser: bool, cleanup: ExitStack
+) -> None:
+    port, dashboard_port = free_ports(2)
+
+    def start(*arguments: object) -> Child:
+        cleanup.callback((child := Command(arguments, services.folder, environment)).stop)
+        return child
+
+    environment = without_settings() | services.environment
+    models = "--risk-model", settings.risk_model, "--diagnosis-model", settings.diagnosis_model
+    worker = start("worker", *models, "--allow-demo-models", "--metrics-port", port)
+    dashboard = start("dashboard", "--port", dashboard_port)
+    link = f"http://127.0.0.1:{dashboard_port}/#token={asyncio.run(_token(settings))}"
+    worker.wait_until(lambda: local_get(port, "readyz") is not None)
+    dashboard.wait_until(lambda: local_get(dashboard_port, "readyz") is not None)
     versions = services.versions()
-    _say(f"Running on {versions}. Metrics: http://127.0.0.1:{port}/metrics")
+    _say(f"Running on {versions}. Metrics: http://127.0.0.1:{port}/metrics\nDashboard: {link}")
     _say(f"{_HOURS_A_SECOND} hospital hours pass each second. Ctrl-C stops it.")
+    if open_browser and sys.stdout.isatty():
+        _open(link, services.folder)
     states: Counter[str] = Counter()
     with read_topic(settings, topic(settings, "alerts")) as reader, form_sender(settings) as sender:
         started, forms = time.monotonic(), _hospital()
@@ -80,6 +85,7 @@ def _stream(services: Services, settings: Settings, seconds: float | None, clean
                 for message in messages:
                     _show(msgspec.json.decode(message.value, type=AlertRecord), states)
                 worker.check()
+                dashboard.check()
                 elapsed = time.monotonic() - started
                 if seconds is not None and elapsed > seconds:
                     break
@@ -87,19 +93,31 @@ def _stream(services: Services, settings: Settings, seconds: float | None, clean
                     sender.send(form)
                     hours, form = next(forms)
     counts = {
-        (sample.name, *sample.labels.values()): int(sample.value)
-        for family in text_string_to_metric_families(_get(port, "metrics") or "")
+        (sample.name, *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(local_get(port, "metrics") or "")
         for sample in family.samples
     }
-    published = {name: counts.get(("wardwatch_published_total", name), 0) for name in ("cases", "risk", "diagnoses")}
-    _summarise(versions, counts.get(("wardwatch_events_total", "accepted"), 0), published, states)
+    published = {n: int(counts.get(("wardwatch_published_total", n), 0)) for n in ("cases", "risk", "diagnoses")}
+    _summarise(versions, int(counts.get(("wardwatch_events_total", "accepted"), 0)), published, states)
+
+
+async def _token(settings: Settings) -> str:
+    async with open_ledger(settings) as ledger:
+        return await access.grant(ledger, "demo", by="demo")
+
+
+def _open(link: str, folder: Path) -> None:
+    """By way of a private file, since other users can read a browser's command line."""
+    if sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        (folder / "open.html").write_text(f'<meta http-equiv="refresh" content="0; url={link}">')
+        webbrowser.open((folder / "open.html").as_uri())
 
 
 def _hospital() -> Iterator[tuple[float, bytes]]:
-    """Each form with the hospital hour at which it arrives. The hospital opens now, and its clock runs ahead."""
-    shift = datetime.now(UTC).replace(microsecond=0) - START
+    """Each form with the hospital hour at which it arrives. Hour 0 is now, and its clock runs ahead."""
+    shift = datetime.now(UTC).replace(microsecond=0) - START - _OPENED
     for form in simulate(10_000_000, _SEED):
-        hours = (form["received_at"] - START) / timedelta(hours=1)
+        hours = (form["received_at"] - START - _OPENED) / timedelta(hours=1)
         yield hours, orjson.dumps(form | {"time": form["time"] + shift, "received_at": None})
 
 
@@ -127,14 +145,6 @@ def _summarise(platform: str, forms: int, published: dict[str, int], states: Cou
     _say(f"Processed {forms} forms into {published['cases']} case records and {published['risk']} risk scores.")
     _say(f"Diagnosis predictions: {published['diagnoses']}.")
     _say(f"Alerts: {', '.join(f'{count} {state}' for state, count in states.items()) or 'none'}.\n{_BANNER}")
-
-
-def _get(port: int, path: str) -> str | None:
-    try:
-        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/{path}", timeout=5) as response:
-            return response.read().decode()
-    except OSError:
-        return None
 
 
 def _say(line: str) -> None:

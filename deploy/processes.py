@@ -1,6 +1,7 @@
 """Child processes that never outlive their parent."""
 
 import ctypes
+import os
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 from wardwatch.deploy.programs import Unavailable
 
@@ -23,6 +25,20 @@ def free_ports(count: int) -> list[int]:
 def accepts_connections(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def local_get(port: int, path: str) -> str | None:
+    """None unless the answer is a success."""
+    try:
+        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/{path}", timeout=5) as response:
+            return response.read().decode()
+    except OSError:
+        return None
+
+
+def without_settings() -> dict[str, str]:
+    """This process's environment, less anything that could point a child at a real site."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("WARDWATCH_")}
 
 
 class Child:
@@ -69,3 +85,13 @@ class Child:
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
+
+
+class Command(Child):
+    """A `wardwatch` command, with a log of its own in `folder`."""
+
+    def __init__(
+        self, arguments: Sequence[object], folder: Path, environment: Mapping[str, str], module: str = "wardwatch.cli"
+    ) -> None:
+        log = folder / f"{arguments[0]}-{len(list(folder.glob('*.log')))}.log"
+        super().__init__(f"the {arguments[0]}", [sys.executable, "-m", module, *map(str, arguments)], log, environment)

@@ -31,14 +31,14 @@ def cache_folder() -> Path:
 
 
 def redis_server() -> str:
-    return _on_path("redis-server", "--version", r"v=(\d+)", _REDIS_VERSION) or _from_conda(
+    return _on_path("redis-server", "--version", r"v=(\d+)", _REDIS_VERSION) or from_conda(
         f"redis-server>={_REDIS_VERSION}", "redis-server"
     )
 
 
 def java() -> str:
     """The system's comes first, because it knows the site's certificates."""
-    return _on_path("java", "-version", r'version "(\d+)', _JAVA_VERSION) or _from_conda(
+    return _on_path("java", "-version", r'version "(\d+)', _JAVA_VERSION) or from_conda(
         f"openjdk>={_JAVA_VERSION},<22", "java"
     )
 
@@ -51,7 +51,7 @@ def kafka_jars() -> Path:
             partial = folder.with_name(folder.name + "-partial")
             partial.mkdir(exist_ok=True)
             pom = shutil.copy(Path(__file__).with_name("kafka-pom.xml"), partial)
-            maven = shutil.which("mvn") or _from_conda("maven", "mvn")
+            maven = shutil.which("mvn") or from_conda("maven", "mvn")
             options = f"-Dkafka.version={KAFKA_VERSION}", "-DincludeScope=runtime", f"-DoutputDirectory={partial}"
             environment = dict(os.environ)
             if not shutil.which("java"):
@@ -73,7 +73,7 @@ def _on_path(name: str, option: str, pattern: str, major: int) -> str | None:
     return None
 
 
-def _from_conda(package: str, program: str) -> str:
+def from_conda(package: str, program: str) -> str:
     prefix = cache_folder() / f"conda-{program}"
     with FileLock(f"{prefix}.lock"):
         if not (prefix / "complete").exists():

@@ -12,10 +12,11 @@ import safetensors.torch
 from torch import Tensor
 
 from wardwatch.models.errors import UserError
+from wardwatch.models.roles import ROLES, active_folder
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-_WEIGHTS = "weights.safetensors"
+WEIGHTS = "weights.safetensors"
 
 
 @dataclass
@@ -31,6 +32,8 @@ class Bundle:
 
 def check_destination(folder: Path) -> None:
     """Called before training too, so that hours of work are not lost to a wrong path."""
+    if (folder / ROLES).exists():
+        raise UserError(f"{folder} is managed by `wardwatch model`; train into another folder, and promote that")
     if folder.exists() and not (folder.is_dir() and ((folder / MANIFEST).exists() or not any(folder.iterdir()))):
         raise UserError(f"{folder} exists and is not a model bundle; choose a new or empty folder")
 
@@ -39,7 +42,7 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
     """The manifest goes last and lists every file's checksum, so a half-written bundle is never served."""
     check_destination(folder)
     contents = {name: text.encode() for name, text in bundle.files.items()}
-    contents[_WEIGHTS] = safetensors.torch.save({k: v.detach().cpu().contiguous() for k, v in bundle.weights.items()})
+    contents[WEIGHTS] = safetensors.torch.save({k: v.detach().cpu().contiguous() for k, v in bundle.weights.items()})
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     bundle.version = _version(bundle, checksums)
     manifest = {"format": FORMAT, "kind": bundle.kind, "version": bundle.version, "demo": bundle.demo}
@@ -54,6 +57,7 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
 
 
 def load_bundle(folder: Path, *kinds: str) -> Bundle:
+    folder = active_folder(folder)
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format"] > FORMAT:
@@ -67,7 +71,7 @@ def load_bundle(folder: Path, *kinds: str) -> Bundle:
     bundle.version = _version(bundle, {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()})
     if bundle.version != manifest.get("version"):
         raise UserError(f"{folder} is damaged or has been edited: its files do not match its manifest")
-    bundle.weights = safetensors.torch.load(contents.pop(_WEIGHTS))
+    bundle.weights = safetensors.torch.load(contents.pop(WEIGHTS))
     bundle.files = {name: content.decode() for name, content in contents.items()}
     return bundle
 

@@ -6,8 +6,9 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from wardwatch.models.errors import UserError
 from wardwatch.models.inputs import Encounter, Reading
 from wardwatch.stream.core.alerts import AlertPolicy
 from wardwatch.stream.core.chart import Chart, Score
@@ -30,24 +31,41 @@ Input = TypeVar("Input")
 Result = TypeVar("Result")
 
 
+_RISK_PROBE = Reading(("fever",), True)
+_DIAGNOSIS_PROBE = [Encounter(0, ("9:486",))]
+
+
 @dataclass
 class Models:
     risk: RiskModel | None = None
     diagnoses: DiagnosisModel | None = None
+    shadow: RiskModel | None = None
 
 
 def load_models(settings: Settings) -> Models:
-    """Imports torch only when a model is named."""
-    models = Models()
-    if settings.risk_model:
+    return Models(**{kind: load_model(kind, folder, settings) for kind, folder in settings.model_folders.items()})
+
+
+def load_model(kind: str, folder: Path, settings: Settings) -> Any:
+    """Imports torch only now. The model is run once, so that a broken one fails here and not on a patient."""
+    if kind == "risk":
         from wardwatch.models.longformer.model import RiskModel
 
-        models.risk = RiskModel.load(Path(settings.risk_model), settings.device, settings.precision)
-    if settings.diagnosis_model:
-        from wardwatch.models.gndp.model import DiagnosisModel
+        risk = RiskModel.load(folder, settings.device, settings.precision)
+        risk.score([_RISK_PROBE])
+        return risk
+    from wardwatch.models.gndp.model import DiagnosisModel
 
-        models.diagnoses = DiagnosisModel.load(Path(settings.diagnosis_model), settings.device)
-    return models
+    diagnoses = DiagnosisModel.load(folder, settings.device)
+    diagnoses.predict([_DIAGNOSIS_PROBE])
+    return diagnoses
+
+
+def check_not_demo(version: str, demo: bool, settings: Settings) -> None:
+    if demo and not settings.allow_demo_models:
+        raise UserError(
+            f"{version} is a demo model, trained on simulated patients. For a trial, pass --allow-demo-models"
+        )
 
 
 def reading_of(forms: Sequence[Form], texts: Sequence[str], admission_only: bool) -> tuple[Reading, list[Form]]:
@@ -73,8 +91,9 @@ def score_windows(
         if None not in own
     }
     threshold = model.threshold if policy.threshold is None else policy.threshold
+    explained = threshold * policy.clear_ratio  # as long as an alert can stand, its score has passages
     readings = [reading for reading, _ in readable.values()]
-    risks = _each_or_none(lambda batch: model.score(batch, threshold), readings, Reading(("fever",), True))
+    risks = _each_or_none(lambda batch: model.score(batch, explained), readings, _RISK_PROBE)
     for (index, (_, forms)), risk in zip(readable.items(), risks, strict=True):
         if risk is None:
             results[index] = "model_failed"
@@ -97,7 +116,7 @@ def predict_diagnoses(model: DiagnosisModel, histories: dict[str, History]) -> d
     visits = {patient: coded for patient, history in histories.items() if not history.died and (coded := history.coded)}
     inputs = [encounters_of(own) for own in visits.values()]
     for (patient, own), forecast in zip(
-        visits.items(), _each_or_none(model.predict, inputs, [Encounter(0, ("9:486",))]), strict=True
+        visits.items(), _each_or_none(model.predict, inputs, _DIAGNOSIS_PROBE), strict=True
     ):
         if forecast is not None:
             predictions = [Prediction(*prediction) for prediction in forecast.predictions]

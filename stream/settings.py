@@ -52,6 +52,34 @@ class KafkaSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return "KafkaSettings(...)"  # they hold a password
 
 
+class DashboardSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, msgspec.Meta(ge=1, le=65535)] = 8480
+    url: Annotated[str, msgspec.Meta(pattern=r"^https?://")] | None = None  # as its users reach it
+    cert_file: str | None = None
+    key_file: str | None = None
+    session_hours: _Positive = 12
+    proxy_user_header: str | None = None
+    proxy_secret: Annotated[str, msgspec.Meta(min_length=24)] | None = None
+    behind_seconds: _Positive = 60
+    silent_minutes: _Positive = 30
+
+    def __post_init__(self) -> None:
+        # Without the secret, anyone who could reach the port could claim to be anyone.
+        if bool(self.proxy_user_header) != bool(self.proxy_secret):
+            raise ValueError("proxy_user_header and proxy_secret go together")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file")
+
+    def __repr__(self) -> str:
+        return "DashboardSettings(...)"  # they hold a secret
+
+    @property
+    def address(self) -> str:
+        host = "127.0.0.1" if self.host in ("0.0.0.0", "::") else f"[{self.host}]" if ":" in self.host else self.host
+        return (self.url or f"{'https' if self.cert_file else 'http'}://{host}:{self.port}").rstrip("/") + "/"
+
+
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     broker: str = "127.0.0.1:9092"
     redis_url: str = "redis://127.0.0.1:6379/0"
@@ -73,6 +101,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     text_retention_days: _Positive = 60
     backfill_quiet_seconds: _Positive = 10
     stuck_seconds: _Positive = 300
+    quality_seconds: _Positive = 30
     metrics_host: str = "127.0.0.1"
     metrics_port: Annotated[int, msgspec.Meta(ge=0, le=65535)] | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -81,9 +110,16 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     alerts: AlertPolicy = AlertPolicy()
     mentions: MentionTerms = MentionTerms()
     kafka: KafkaSettings = KafkaSettings()
+    dashboard: DashboardSettings = DashboardSettings()
 
     def __repr__(self) -> str:
         return "Settings(...)"  # they hold passwords
+
+    @property
+    def model_folders(self) -> dict[str, Path]:
+        """By kind, those that are named."""
+        named = {"risk": self.risk_model, "diagnoses": self.diagnosis_model}
+        return {kind: Path(folder) for kind, folder in named.items() if folder}
 
     @cached_property
     def case_rules(self) -> Rules:
@@ -118,7 +154,12 @@ def load_settings(
     for name, value in environment.items():
         if name.startswith(_PREFIX) and value:
             _set_from_variable(values, name, value)
-    values |= {name: value for name, value in (options or {}).items() if value is not None}
+    for name, value in (options or {}).items():
+        table, _, inner = name.partition(".")
+        if value is not None and not inner:
+            values[name] = value
+        elif value is not None and isinstance(values.setdefault(table, {}), dict):
+            values[table][inner] = value
     for choice in ("rules", "log_level"):
         if isinstance(values.get(choice), str):
             values[choice] = values[choice].lower()

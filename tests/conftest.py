@@ -3,6 +3,9 @@ import os
 import pytest
 from hypothesis import settings
 
+# Tests run side by side, and torch's threads spin against each other when they share a core.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 

@@ -38,13 +38,16 @@ class DiagnosisModel:
 
     @classmethod
     def load(cls, folder: Path, device: str = "auto") -> "DiagnosisModel":
-        bundle = load_bundle(folder, "diagnoses")
+        return cls.from_bundle(load_bundle(folder, "diagnoses"), choose_device(device))
+
+    @classmethod
+    def from_bundle(cls, bundle: Bundle, device: torch.device) -> "DiagnosisModel":
         config = bundle.config
         graph = Graph(Ontology(bundle.files["ontology.json"]), bundle.files["codes.txt"].split(), config["labels"])
         architecture = Architecture(**config["architecture"] | {"channels": tuple(config["architecture"]["channels"])})
         network = architecture.build(graph)
         network.load_state_dict(bundle.weights)
-        network.to(choose_device(device)).eval()
+        network.to(device).eval()
         return cls(network, graph, architecture, tuple(config["calibration"]), bundle.version, bundle.demo)
 
     def to_bundle(self, training: dict[str, Any]) -> Bundle:

@@ -64,6 +64,7 @@ class RiskModel:
     precision: str = "fp32"
     version: str = ""
     demo: bool = False
+    usual_risks: list[float] = field(default_factory=list)  # percentiles on validation data, against which to see drift
 
     @classmethod
     def load(cls, folder: Path, device: str = "auto", precision: str = "auto") -> "RiskModel":
@@ -86,7 +87,7 @@ class RiskModel:
         text = TextEncoder(Tokenizer.from_str(bundle.files["tokenizer.json"]), shape, quantities, config["max_tokens"])
         calibration = Calibration(**config["calibration"])
         served = config["threshold"], config["admission_only"], ranges, config["precisions"], chosen
-        return cls(network, text, calibration, *served, bundle.version, bundle.demo)
+        return cls(network, text, calibration, *served, bundle.version, bundle.demo, config["usual_risks"])
 
     def to_bundle(self, training: dict[str, Any]) -> Bundle:
         config = {
@@ -96,6 +97,7 @@ class RiskModel:
             "threshold": self.threshold,
             "admission_only": self.admission_only,
             "precisions": self.precisions,
+            "usual_risks": self.usual_risks,
         }
         weights = self.network.state_dict() | {f"ranges.{name}": seen for name, seen in self.ranges.items()}
         files = {"tokenizer.json": self.text.tokenizer.to_str(), "quantities.json": self.text.quantities.to_json()}

@@ -53,11 +53,13 @@ def update_alerts(chart: Chart, stays: list[Stay], policy: AlertPolicy, now: int
     return [_stamp(alert, chart, now) for alert in changed]
 
 
-def acknowledge(chart: Chart, alert_id: str, now: int) -> AlertRecord | None:
+def acknowledge(chart: Chart, alert_id: str, user: str, now: int) -> AlertRecord | None:
     """None when the chart has no such alert waiting for it."""
     for alert in chart.alerts:
         if alert.record.alert_id == alert_id and alert.record.state in ("raised", "escalated"):
-            alert.record = replace(alert.record, state="acknowledged", acknowledged=True, reason="acknowledged")
+            alert.record = replace(
+                alert.record, state="acknowledged", acknowledged=True, acknowledged_by=user, reason="acknowledged"
+            )
             return _stamp(alert, chart, now)
     return None
 
@@ -165,6 +167,7 @@ def _restate(alert: Alert, state: AlertState, reason: str, score: Score, policy:
         risk=score.risk,
         threshold=_threshold(score, policy),
         acknowledged=alert.record.acknowledged and not pages,
+        acknowledged_by=None if pages else alert.record.acknowledged_by,
         model_version=score.model_version,
         demo=score.demo,
         passages=score.passages,

@@ -1,7 +1,7 @@
 """The five rules that find a run's pneumonia case, and the window of text that the risk model reads."""
 
 from bisect import bisect_left
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -42,50 +42,60 @@ class Case(msgspec.Struct):
         )
 
 
-def find_case(run: Run, rules: Rules, steps: list[str] | None = None) -> Case | None:
+class Step(NamedTuple):
+    rule: int
+    words: str  # `{}` stands for the form
+    form: Form
+
+    def __str__(self) -> str:
+        return f"Rule {self.rule}: {self.words.format(self.form.event_id)}."
+
+
+def find_case(run: Run, rules: Rules, steps: list[Step] | None = None) -> Case | None:
     """`steps`, when it is given, collects what each rule did."""
     forms = run.forms
 
-    def note(step: str, position: int = 0) -> None:
+    def note(rule: int, words: str, position: int = 0) -> None:
         if steps is not None:
-            steps.append(step.format(forms[position].event_id))
+            steps.append(Step(rule, words, forms[position]))
 
     # 1. Start at the first respiratory code, (+) or at the admission before it.
     first = next((position for position, form in enumerate(forms) if form.respiratory), None)
     if first is None:
-        note("Rule 1: no form has a respiratory code, so there is no case.")
+        note(1, "no form has a respiratory code, so there is no case")
         return None
     if rules.additions and (stay := run.within[first]) is not None:
         first = stay.start
-    note("Rule 1: the sequence starts at {}.", first)
+    note(1, "the sequence starts at {}", first)
 
     # 2. End at the first standing discharge with no pneumonia code after it, (+) and no readmission.
     pneumonias = [position for position, form in enumerate(forms) if form.pneumonia]
     earliest = pneumonias[-1] if pneumonias else first
     end = next((d for d in run.standing_discharges if d >= earliest and not _is_readmitted(run, d, rules)), None)
     last = len(forms) - 1 if end is None else end
-    note("Rule 2: no discharge ends it, so it runs to {}." if end is None else "Rule 2: it ends at {}.", last)
+    note(2, "no discharge ends it, so it runs to {}" if end is None else "it ends at {}", last)
 
     # 3. Drop what comes before the last rejection that precedes any stay evidence.
     evidence = _first_between(run.stay_evidence, first, last)
     before_evidence = range(first, last + 1 if evidence is None else evidence)
     rejection = next((position for position in reversed(before_evidence) if forms[position].kind == "rejection"), None)
     first = first if rejection is None else rejection
-    note("Rule 3: no rejection cuts it." if rejection is None else "Rule 3: all before the rejection {} goes.", first)
+    note(3, "no rejection cuts it" if rejection is None else "all before the rejection {} goes", first)
 
     # 4. No pneumonia code, no case.
     if (coded := _first_between(pneumonias, first, last)) is None:
-        note("Rule 4: it has no pneumonia code, so there is no case.")
+        note(4, "it has no pneumonia code, so there is no case")
         return None
-    note("Rule 4: {} has a pneumonia code.", coded)
+    note(4, "{} has a pneumonia code", coded)
 
     # 5. No stay evidence, no case, (+) unless the patient is still in hospital.
     in_hospital = run.leaves_in_hospital(last)
     if evidence is None and not (rules.additions and in_hospital):
-        note("Rule 5: it has no stay evidence, so there is no case.")
+        note(5, "it has no stay evidence, so there is no case")
         return None
     note(
-        "Rule 5: no stay evidence yet, but still in hospital." if evidence is None else "Rule 5: {} shows a stay.",
+        5,
+        "no stay evidence yet, but still in hospital" if evidence is None else "{} shows a stay",
         evidence or 0,
     )
 

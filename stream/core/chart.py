@@ -36,10 +36,15 @@ class TrackedCase(msgspec.Struct, array_like=True):
     window_digest: int  # of the text that the model should read; 0 when there is none
     scored_digest: int = 0  # of the text that it last read
     result: Score | NotScored = "awaiting_model"
+    forecasts: dict[str, float] = {}  # by model version, the last risk given before anything of the outcome was known
 
     @property
     def needs_score(self) -> bool:
         return self.window_digest not in (0, self.scored_digest)
+
+    @property
+    def is_current(self) -> bool:
+        return self.record.in_hospital and not self.record.stale
 
 
 class Alert(msgspec.Struct, array_like=True):
@@ -83,6 +88,7 @@ class Chart(msgspec.Struct, array_like=True):
     seal: Seal | None = None
     merger: Merger | None = None  # when set, `forms` is derived from it
     merged_into: str | None = None
+    waiting_since: int | None = None  # when the form came that left a patient in hospital waiting for the risk model
 
     def advance(self, now: int) -> None:
         """Revisions follow the clock's milliseconds, so they keep growing even when state has been rebuilt."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from wardwatch.stream.core.cases import find_case
+from wardwatch.stream.core.cases import Step, find_case
 from wardwatch.stream.core.chart import Chart, Score, TrackedCase
 from wardwatch.stream.core.forms import Form
 from wardwatch.stream.core.merges import members_of
@@ -30,7 +30,7 @@ def explain(chart: Chart, rules: Rules) -> Iterator[str]:
     for number, run in enumerate(build_runs(chart.forms, rules), 1):
         yield f"\nRun {number}" + (", after a gap that ends the run before" if number > 1 else "")
         yield from (f"  {_describe(run, position, form)}" for position, form in enumerate(run.forms))
-        steps: list[str] = []
+        steps: list[Step] = []
         case = find_case(run, rules, steps)
         yield from (f"  {step}" for step in steps)
         if case and (own := tracked.get(case.forms[0].event_id)):

@@ -10,6 +10,7 @@ from wardwatch.stream.core.cases import Status
 Probability = Annotated[float, msgspec.Meta(ge=0, le=1)]
 NotScored = Literal["no_admission_form", "no_text", "awaiting_model", "text_expired", "model_failed"]
 AlertState = Literal["raised", "escalated", "acknowledged", "resolved", "retracted"]
+AuditAction = Literal["login", "logout", "view_board", "view_patient", "acknowledge", "grant", "revoke"]
 
 
 class Passage(msgspec.Struct, frozen=True):
@@ -76,6 +77,7 @@ class AlertRecord(msgspec.Struct):
     model_version: str
     demo: bool
     passages: list[Passage]
+    acknowledged_by: str | None = None
 
 
 class Prediction(msgspec.Struct):
@@ -110,7 +112,20 @@ class RejectedRecord(msgspec.Struct):
     input_truncated: bool
 
 
-Record = CaseRecord | RiskRecord | AlertRecord | DiagnosesRecord | RejectedRecord
+class AuditRecord(msgspec.Struct):
+    """Something that a person or a program did with patient data, or with access to it."""
+
+    audit_id: str
+    revision: int
+    at: datetime
+    user: str
+    action: AuditAction
+    patient_id: str | None = None
+    alert_id: str | None = None
+    subject: str | None = None  # the user whose access was granted or revoked
+
+
+Record = CaseRecord | RiskRecord | AlertRecord | DiagnosesRecord | RejectedRecord | AuditRecord
 RECORD_TYPES: dict[str, type[Record]] = {
     "cases": CaseRecord,
     "risk": RiskRecord,
@@ -118,9 +133,11 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "diagnoses": DiagnosesRecord,
     "rejected": RejectedRecord,
 }
+# With those that only the live system gives.
+TOPIC_TYPES = RECORD_TYPES | {"shadow": RiskRecord, "audit": AuditRecord}
 
 
 class Output(msgspec.Struct):
-    name: str  # a key of RECORD_TYPES
+    name: str  # a key of TOPIC_TYPES
     key: str
     record: Record | None  # None withdraws the key

@@ -78,15 +78,34 @@ def unscored_windows(chart: Chart) -> list[Window]:
     ]
 
 
+def take_shadow_score(chart: Chart, scored: Scored, now: int) -> list[Output]:
+    """A candidate's score is published and judged like any other, but changes no case and no alert."""
+    chart.advance(now)
+    tracked = _case_for(chart, scored.window)
+    return [] if tracked is None else _give_score("shadow", chart, tracked, scored, now)
+
+
 def _take_score(chart: Chart, scored: Scored, now: int) -> list[Output]:
-    window, result = scored.window, scored.result
-    tracked = next((tracked for tracked in chart.cases if tracked.record.case_id == window.case_id), None)
-    # The window may have changed, or another worker may have scored it, while the model ran.
-    if tracked is None or tracked.window_digest != window.digest or not tracked.needs_score:
+    tracked = _case_for(chart, scored.window)
+    if tracked is None or not tracked.needs_score:  # another worker may have scored it while the model ran
         return []
-    tracked.scored_digest, tracked.result = window.digest, result
+    tracked.scored_digest, tracked.result = scored.window.digest, scored.result
+    return _give_score("risk", chart, tracked, scored, now)
+
+
+def _case_for(chart: Chart, window: Window) -> TrackedCase | None:
+    """None when the window has changed while the model ran."""
+    same = (t for t in chart.cases if t.record.case_id == window.case_id and t.window_digest == window.digest)
+    return next(same, None)
+
+
+def _give_score(name: str, chart: Chart, tracked: TrackedCase, scored: Scored, now: int) -> list[Output]:
+    window, result = scored.window, scored.result
     if not isinstance(result, Score):
         return []
+    # History may hold the very patients that the model learnt from.
+    if not (tracked.record.outcome or tracked.record.status == "closed" or "backfill" in chart.holds):
+        tracked.forecasts = tracked.forecasts | {result.model_version: result.risk}
     record = RiskRecord(
         case_id=window.case_id,
         patient_id=chart.patient_id,
@@ -99,7 +118,7 @@ def _take_score(chart: Chart, scored: Scored, now: int) -> list[Output]:
         tokens=result.tokens,
         truncated=result.truncated,
     )
-    return [Output("risk", window.case_id, record)]
+    return [Output(name, window.case_id, record)]
 
 
 def _track(
@@ -121,7 +140,7 @@ def _track(
     if tracked.needs_score and not (before and before.needs_score and before.window_digest == digest):
         result.window_changed = True
     if before:
-        record.revision = before.record.revision
+        record.revision, tracked.forecasts = before.record.revision, before.forecasts
     if not before or record != before.record:
         record.revision = chart.revision
         result.outputs.append(Output("cases", record.case_id, record))

@@ -151,5 +151,6 @@ def _file(ledger: Ledger, patient: Patient, arrivals: list[Arrival]) -> int:
         if readable and (seconds := (retention - arrival.text_age) // SECOND) > 0:
             patient.commands.append(("SET", store.text_key(patient.key, form), event.text, "EX", seconds))
     patient.commands += [("ZADD", store.key(f"held:{hold}"), now, patient.key) for hold in holds if hold]
-    ledger.review(patient, urgent=holds != {"backfill"})
+    first = arrivals[0].record
+    ledger.review(patient, urgent=holds != {"backfill"}, arrived_at=first and first.timestamp * 1000)
     return len(filed.accepted)

@@ -12,7 +12,7 @@ from wardwatch.stream.core.records import Output, RiskRecord
 from wardwatch.stream.core.review import Scored, review
 from wardwatch.stream.core.sealing import seal
 from wardwatch.stream.formats import fhir_output
-from wardwatch.stream.live import metrics
+from wardwatch.stream.live import indexes, metrics
 from wardwatch.stream.live.retry import patiently
 from wardwatch.stream.live.sender import Sender
 from wardwatch.stream.live.store import Parcel, Partition, Patient, Progress, Store, open_store, wall_clock
@@ -81,7 +81,7 @@ class Ledger:
         while parcels:
             letters = [(letter, parcel.revision) for parcel in parcels for letter in parcel.letters]
             await self.sender.send(letters)
-            metrics.count_letters(letter for letter, _ in letters)
+            metrics.count_letters([letter for letter, _ in letters])
             parcels = await patiently("checking for newer revisions", partial(self._overtaken, parcels))
         await patiently("clearing the outbox", lambda: self.store.clear_outbox(commit_id))
 
@@ -91,10 +91,12 @@ class Ledger:
         whole = {patient.key: patient for patient in await self.store.load_whole(wanted)}
         return [whole.get(patient.key, patient) for patient in patients]
 
-    def review(self, patient: Patient, urgent: bool = True, scores: Iterable[Scored] = ()) -> None:
+    def review(
+        self, patient: Patient, urgent: bool = True, scores: Iterable[Scored] = (), arrived_at: int | None = None
+    ) -> None:
         """Review the chart, and add all that follows from it to what is written with the patient."""
-        chart, now, key = patient.chart, wall_clock(), self.store.key
-        due, coding = chart.due, chart.coding
+        chart, now = patient.chart, wall_clock()
+        before = indexes.entries_of(chart)
         result = review(chart, self.settings.case_rules, self.settings.alerts, now, scores)
         patient.letters += map(letter_of, result.outputs)
         if self.settings.fhir_output:
@@ -107,15 +109,9 @@ class Ledger:
             request("risk", patient, urgent)
         if result.visits_changed:
             request("diagnoses", patient, urgent)
-        if chart.due != due:
-            timer = (
-                ("ZREM", key("due"), patient.key) if chart.due is None else ("ZADD", key("due"), chart.due, patient.key)
-            )
-            patient.commands.append(timer)
-        if coding and coding != chart.coding:
-            patient.commands.append(("ZREM", key(f"admitted:{coding}"), patient.key))
-        if chart.coding:
-            patient.commands.append(("ZADD", key(f"admitted:{chart.coding}"), now, patient.key))
+        waits = any(case.needs_score and case.is_current for case in chart.cases)
+        chart.waiting_since = (chart.waiting_since or min(arrived_at or now, now)) if waits else None
+        indexes.update(self.store, patient, before, now)
         self.store.keep_past(patient, seal(chart, result.runs, now))
 
     def withdraw(self, patient: Patient) -> None:

@@ -101,7 +101,7 @@ async def _publish_afresh(ledger: Ledger) -> int:
         ledger.review(patient, urgent=False)
         patient.commands.append(("ZADD", store.key("held:backfill"), wall_clock(), patient.key))
         if any(tracked.needs_score for tracked in cases):
-            request("risk", patient, urgent=any(t.record.in_hospital and not t.record.stale for t in cases))
+            request("risk", patient, urgent=any(tracked.is_current for tracked in cases))
         if chart.visits_digest:
             request("diagnoses", patient, urgent=False)
         return True

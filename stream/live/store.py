@@ -216,6 +216,11 @@ class Store:
             return found.decode(), list(map(_decode_parcel, parcels))
         return None
 
+    async def post(self, commit_id: str, parcel: Parcel) -> None:
+        """Letters that go with no change to a patient."""
+        pipeline = self.redis.pipeline().rpush(self.key(f"outbox:{commit_id}"), _encode(parcel))
+        await pipeline.zadd(self.key("outbox"), {commit_id: wall_clock() + OUTBOX_LEASE}).execute()
+
     async def clear_outbox(self, commit_id: str) -> None:
         # A script, because a full Redis refuses a transaction even when it only deletes.
         script = "redis.call('DEL', KEYS[1]) redis.call('ZREM', KEYS[2], ARGV[1])"

@@ -41,9 +41,8 @@ def topic_configs(settings: Settings) -> dict[str, dict[str, str]]:
     # The bound on the lag is what makes an erased patient's records really go.
     compacted = size | {"cleanup.policy": "compact", "max.compaction.lag.ms": str(7 * day)}
     letters = size | {"retention.ms": str(round(settings.text_retention_days * day))}
-    configs = {"risk": kept, "alerts": kept, "rejected": letters} | (
-        {fhir_output.NAME: kept} if settings.fhir_output else {}
-    )
+    configs = dict.fromkeys(["risk", "alerts", "shadow", "audit", *[fhir_output.NAME] * settings.fhir_output], kept)
+    configs["rejected"] = letters
     configs |= dict.fromkeys(
         [*COMPACTED_OUTPUTS, ERASED, *(lane for lanes in WORK_LANES.values() for lane in lanes)], compacted
     )

@@ -92,6 +92,8 @@ class Upkeep:
         metrics.UNCODED.set(counts["none"])
         for hold in get_args(Hold):
             metrics.HELD.labels(hold).set(await redis.zcard(key(f"held:{hold}")))
+        waiting = await redis.zrange(key("unscored"), 0, 0, withscores=True)
+        metrics.OLDEST_UNSCORED.set(max(0, now - waiting[0][1]) / SECOND if waiting else 0)
         metrics.OUTBOX.set(await redis.zcard(key("outbox")))
         if counts["none"] * 2 > sum(counts.values()) and now - self._warned_at > _WARN_EVERY:
             self._warned_at = now

@@ -3,21 +3,21 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
 
 import faust
 
 from wardwatch.models.errors import UserError
-from wardwatch.stream.live import clients, inference, intake, metrics
+from wardwatch.stream.live import clients, inference, intake, metrics, quality
 from wardwatch.stream.live.health import Health, serve_http
 from wardwatch.stream.live.ledger import Ledger, open_ledger
+from wardwatch.stream.live.serving import Serving
 from wardwatch.stream.live.source import Batch, Source
 from wardwatch.stream.live.store import Progress
 from wardwatch.stream.live.topics import WORK_LANES, topic
 from wardwatch.stream.live.upkeep import Upkeep
-from wardwatch.stream.scoring import Models, load_models
 from wardwatch.stream.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -40,34 +40,16 @@ class _App(faust.App):  # type: ignore[misc]
 
 
 def run_worker(settings: Settings, with_intake: bool = True) -> None:
-    models = _served_models(settings)
-    if not (with_intake or models.risk or models.diagnoses):
+    if not (with_intake or settings.model_folders):
         raise UserError("this worker has nothing to do: intake is off and it has no model")
+    serving = Serving(settings)
     clients.ensure_topics(settings)
     with clients.admin(settings) as admin:
         acknowledged = clients.acknowledged_forms(admin, settings)
-    asyncio.run(_serve(settings, models, with_intake, acknowledged))
+    asyncio.run(_serve(settings, serving, with_intake, acknowledged))
 
 
-def _served_models(settings: Settings) -> Models:
-    models = load_models(settings)
-    for job, model, option in (
-        ("risk", models.risk, "--risk-model"),
-        ("diagnoses", models.diagnoses, "--diagnosis-model"),
-    ):
-        if model is None:
-            log.warning("the %s job is off in this worker: no %s was given", job, option)
-            continue
-        if model.demo and not settings.allow_demo_models:
-            raise UserError(
-                f"{model.version} is a demo model, trained on simulated patients. For a trial, pass --allow-demo-models"
-            )
-        log.info("%s: serving %s on %s", job, model.version, model.device)
-        metrics.MODEL.labels(job, model.version, str(model.demo).lower(), model.device.type).set(1)
-    return models
-
-
-async def _serve(settings: Settings, models: Models, with_intake: bool, acknowledged: dict[int, int]) -> None:
+async def _serve(settings: Settings, serving: Serving, with_intake: bool, acknowledged: dict[int, int]) -> None:
     health = Health(settings.stuck_seconds)
     async with open_ledger(settings) as ledger:
         await ledger.store.check(may_be_new=not any(acknowledged.values()))
@@ -75,13 +57,16 @@ async def _serve(settings: Settings, models: Models, with_intake: bool, acknowle
         await ledger.mark({(forms, number): Progress(offset, 0) for number, offset in acknowledged.items()})
         port = serve_http(health, settings.metrics_host, settings.metrics_port)
         log.info("metrics at http://%s:%d/metrics", settings.metrics_host, port)
-        jobs = _jobs(ledger, models, with_intake, health)
+        jobs = _jobs(ledger, serving, with_intake, health)
         health.start_watchdog()
-        await _run(jobs, Upkeep(ledger, health, jobs[0][0] if with_intake else None))
+        chores = [Upkeep(ledger, health, jobs[0][0] if with_intake else None).run(), serving.follow(ledger)]
+        if serving.models.risk:
+            chores.append(quality.watch(ledger, serving.models))
+        await _run(jobs, chores)
 
 
-def _jobs(ledger: Ledger, models: Models, with_intake: bool, health: Health) -> list[tuple[Source, Handler]]:
-    settings, jobs = ledger.settings, []
+def _jobs(ledger: Ledger, serving: Serving, with_intake: bool, health: Health) -> list[tuple[Source, Handler]]:
+    settings, models, jobs = ledger.settings, serving.models, []
 
     def add(job: str, batch_size: int, handler: Handler) -> None:
         topics = (
@@ -89,20 +74,20 @@ def _jobs(ledger: Ledger, models: Models, with_intake: bool, health: Health) -> 
         )
         jobs.append((Source(job, topics, batch_size, settings, health), handler))
 
+    async def score(batch: Batch) -> None:
+        async with serving.scoring:
+            await inference.score_batch(ledger, models, batch)
+
     if with_intake:
         add("intake", intake.BATCH_SIZE, partial(intake.take_batch, ledger))
     if models.risk:
-        add(
-            "risk",
-            inference.RISK_BATCH_SIZES[models.risk.device.type],
-            partial(inference.score_batch, ledger, models.risk),
-        )
+        add("risk", inference.RISK_BATCH_SIZES[models.risk.device.type], score)
     if models.diagnoses:
-        add("diagnoses", inference.DIAGNOSIS_BATCH_SIZE, partial(inference.predict_batch, ledger, models.diagnoses))
+        add("diagnoses", inference.DIAGNOSIS_BATCH_SIZE, partial(inference.predict_batch, ledger, models))
     return jobs
 
 
-async def _run(jobs: Sequence[tuple[Source, Handler]], upkeep: Upkeep) -> None:
+async def _run(jobs: Sequence[tuple[Source, Handler]], chores: Sequence[Coroutine[Any, Any, None]]) -> None:
     """Until a signal, or the first fault that is not a passing one. Stopping at any point is safe."""
     loop = asyncio.get_running_loop()
     ended: asyncio.Future[None] = loop.create_future()
@@ -118,7 +103,7 @@ async def _run(jobs: Sequence[tuple[Source, Handler]], upkeep: Upkeep) -> None:
     await app.start()
     app.flow_control.resume()
     tasks = [asyncio.create_task(source.run(channel.put)) for (source, _), channel in zip(jobs, channels, strict=True)]
-    tasks.append(asyncio.create_task(upkeep.run()))
+    tasks += map(asyncio.create_task, chores)
     for task in tasks:
         task.add_done_callback(lambda task: None if task.cancelled() else end(task.exception()))
     try:

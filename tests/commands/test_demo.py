@@ -1,14 +1,18 @@
+import json
 import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
+from http.client import HTTPConnection
+from itertools import takewhile
 
 import psutil
 import pytest
 
 from benchmarks.cluster import wait_for
+from tests.deploy.monitoring import check_monitoring
 from tests.helpers import wardwatch
 from wardwatch.deploy import demo_models, programs
 
@@ -24,16 +28,24 @@ def cache(tmp_path, models):
     return tmp_path / "cache"
 
 
-def test_the_demo_shows_alerts_and_ctrl_c_leaves_no_process_behind(cache):
+def test_the_demo_shows_alerts_feeds_every_graph_and_leaves_no_process_behind(cache, tmp_path):
     (cache / programs.kafka_jars().name).symlink_to(programs.kafka_jars())
     command, environment = [sys.executable, "-m", "wardwatch.cli", "demo"], os.environ | {"WARDWATCH_CACHE": str(cache)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as demo:
-        assert any("[demo] alert raised" in line for line in demo.stdout)
-        children = psutil.Process(demo.pid).children(recursive=True)
-        demo.send_signal(signal.SIGINT)
+        try:
+            opening = "".join(takewhile(lambda line: "[demo] alert raised" not in line, demo.stdout))
+            worker, dashboard, token = re.search(r":(\d+)/metrics.*:(\d+)/#token=(\S+)", opening, re.S).groups()
+            (connection := HTTPConnection("127.0.0.1", dashboard)).request(
+                "GET", "/api/board", headers={"Authorization": f"Bearer {token}"}
+            )
+            assert json.load(connection.getresponse())["patients"]
+            check_monitoring(int(worker), tmp_path)
+            children = psutil.Process(demo.pid).children(recursive=True)
+        finally:
+            demo.send_signal(signal.SIGINT)
         summary = demo.stdout.read()
     assert demo.returncode == 0 and re.search(r"Ran on Apache Kafka 4\.\d+\.\d+ and Redis \d+\.\d+", summary)
-    assert len(children) == 3 and not any(child.is_running() for child in children)
+    assert len(children) == 4 and not any(child.is_running() for child in children)
 
 
 def test_without_kafka_the_demo_says_why_and_replays(cache, tmp_path):

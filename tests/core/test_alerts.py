@@ -55,7 +55,7 @@ def test_an_alert_is_retracted_with_its_case():
 def test_an_alert_keeps_its_id_and_acknowledgement_when_the_case_changes_id(late):
     ward = alerted()
     first = ward.alerts[0]
-    assert acknowledge(ward.chart, first.alert_id, ward.now).state == "acknowledged"
+    assert acknowledge(ward.chart, first.alert_id, "nurse", ward.now).state == "acknowledged"
     ward.receive(*late).score(0.6)
     assert ward.cases[0].case_id != first.case_id
     assert ward.states == ["raised"]
@@ -65,7 +65,7 @@ def test_an_alert_keeps_its_id_and_acknowledgement_when_the_case_changes_id(late
 
 def test_a_move_to_intensive_care_reopens_the_same_alert_still_acknowledged():
     ward = alerted()
-    acknowledge(ward.chart, ward.alerts[0].alert_id, ward.now)
+    acknowledge(ward.chart, ward.alerts[0].alert_id, "nurse", ward.now)
     ward.receive(form("discharge", 48)).receive(form("admission", 50))
     assert ward.states == ["raised", "resolved", "acknowledged"]
 
@@ -116,7 +116,7 @@ def test_a_hold_is_lifted_only_by_a_live_sign_that_the_patient_is_in_hospital():
 
 def test_an_earlier_stay_that_arrives_in_pieces_does_not_take_the_alert_away():
     ward = alerted()
-    acknowledge(ward.chart, ward.alerts[0].alert_id, ward.now)
+    acknowledge(ward.chart, ward.alerts[0].alert_id, "nurse", ward.now)
     ward.receive(form("admission", -120)).score(0.6).receive(form("discharge", -48)).score(0.6)
     assert ward.states == ["raised"]
     assert [alert.record.state for alert in ward.chart.alerts] == ["acknowledged"]
@@ -131,7 +131,7 @@ def test_merged_alerts_stay_quiet_after_discharge():
 
 def test_an_alert_restored_from_its_records_remembers_what_was_acknowledged():
     ward = Ward().receive(ADMISSION).score(0.9)
-    acknowledge(ward.chart, ward.alerts[0].alert_id, ward.now)
+    acknowledge(ward.chart, ward.alerts[0].alert_id, "nurse", ward.now)
     ward.receive(form("lab", 1)).score(0.2)
     ward.chart.alerts = [restore_alert(ward.alerts[::-1])]
     assert ward.receive(form("lab", 2)).score(0.8).states[-1] == "acknowledged"

@@ -1,6 +1,9 @@
 """Real Kafka and Redis, started once. If they cannot be had, these tests fail."""
 
+import shutil
+
 import pytest
+from playwright.sync_api import sync_playwright
 
 from benchmarks.cluster import Cluster
 from wardwatch.deploy.services import running_services
@@ -29,3 +32,11 @@ def alerting(services, tmp_path):
     """A cluster in which every score is high enough to alert."""
     with Cluster(services, tmp_path, ALERTS__THRESHOLD="0") as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """While Playwright runs, its event loop is this thread's."""
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)

@@ -71,7 +71,7 @@ def test_mimic3_keeps_notes_inside_their_stay_and_out_of_the_window_until_stored
         4,2,2150-03-01,,,Discharge summary,Report,,Died.""")  # fmt: skip
     assert codes(mimic3.events(tmp_path)) == [[("9:4019",), ("9:486",)]]
     (example,) = build_cohort(patients(mimic3.events(tmp_path)), RULES).examples
-    assert example.outcome and not example.coded_in_time and example.readings["24h"].texts == ("Opacity.",)
+    assert example.outcome and not example.alertable_at and example.readings["24h"].texts == ("Opacity.",)
 
 
 def test_mimic4_mixes_both_icd_versions(tmp_path):

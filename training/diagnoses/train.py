@@ -24,6 +24,7 @@ from wardwatch.models.gndp.ontology import Ontology
 from wardwatch.training.diagnoses import examples as data
 from wardwatch.training.diagnoses.metrics import measure
 from wardwatch.training.loop import linear_schedule, optimise, shuffled_batches
+from wardwatch.training.membership import record_patients
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +82,7 @@ def train_diagnoses(
     report["validation"] = evaluate(model, parts.validation)
     if parts.test:
         report["test"] = evaluate(model, parts.test)
-    return model.to_bundle(report)
+    return record_patients(model.to_bundle(report), [*parts.training, *parts.validation])
 
 
 def build_graph(training: data.Histories, recipe: Recipe, ontology: Ontology) -> Graph:

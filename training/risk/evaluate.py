@@ -10,11 +10,13 @@ from sklearn.metrics import roc_auc_score
 from wardwatch.models.inputs import Reading
 from wardwatch.models.longformer.model import RiskModel
 from wardwatch.models.longformer.passages import Span, split_passages
-from wardwatch.stream.core.times import to_datetime
+from wardwatch.stream.accuracy import measure
+from wardwatch.stream.core.times import HOUR, to_datetime
 from wardwatch.stream.formats.files import progress
 from wardwatch.training.risk.baselines import Scorer
+from wardwatch.training.risk.curves import curves_of
 from wardwatch.training.risk.examples import MOMENTS, Cohort, Example
-from wardwatch.training.risk.metrics import interval, measure
+from wardwatch.training.risk.metrics import interval
 
 SMALLEST_GROUP = 10
 _EXPLAINED_CASES = 200
@@ -34,6 +36,9 @@ def evaluate_risk(model: RiskModel, cohort: Cohort, baselines: dict[str, Scorer]
     results: dict[str, Any] = {
         "model_version": model.version,
         "demo": model.demo,
+        "rules": [
+            {"rule": rule, "finding": words, "runs": runs} for (rule, words), runs in sorted(cohort.rules.items())
+        ],
         "flow": dict(cohort.flow),
         "moments": {},
     }
@@ -46,9 +51,8 @@ def evaluate_risk(model: RiskModel, cohort: Cohort, baselines: dict[str, Scorer]
             result["auroc_interval"] = auroc_interval(outcomes, risks)
             result["baselines"] = {name: compare(outcomes, risks, score(readings)) for name, score in baselines.items()}
             result["groups"] = {name: _by_group(scored, risks, grouping) for name, grouping in _GROUPINGS.items()}
-            result["curves"] = _curves(outcomes, risks)
-    peaks = np.array([max(risk_of[reading] for reading in example.readings.values()) for example in examples])
-    results["alerts"] = _alerts(cohort, peaks, threshold)
+            result["curves"] = curves_of(outcomes, risks, SMALLEST_GROUP)
+    results["alerts"] = _alerts(cohort, risk_of, threshold)
     high = [reading for reading in distinct if risk_of[reading] >= threshold]
     results["passages"] = _removal_test(model, high[:: max(1, len(high) // _EXPLAINED_CASES)])
     return results
@@ -87,34 +91,27 @@ def _by_group(
     }
 
 
-def _curves(outcomes: np.ndarray, risks: np.ndarray) -> dict[str, list[float]]:
-    """At each whole number of alerts per 100 cases, and for calibration by tenths of risk."""
-    order = np.argsort(-risks, kind="stable")
-    alerts = np.unique(np.linspace(0, len(order), 101).round().astype(int))[1:]
-    found = outcomes[order].cumsum()[alerts - 1]
-    tenths = np.array_split(order, max(1, min(10, len(order) // SMALLEST_GROUP)))
-    return {
-        "alerts_per_100": (100 * alerts / len(order)).tolist(),
-        "sensitivity": (found / outcomes.sum()).tolist(),
-        "precision": (found / alerts).tolist(),
-        "false_positive_rate": ((alerts - found) / (~outcomes).sum()).tolist(),
-        "predicted": [float(risks[part].mean()) for part in tenths],
-        "observed": [float(outcomes[part].mean()) for part in tenths],
-    }
-
-
-def _alerts(cohort: Cohort, peaks: np.ndarray, threshold: float) -> dict[str, Any]:
+def _alerts(cohort: Cohort, risk_of: dict[Reading, float], threshold: float) -> dict[str, Any]:
     """A case that was not scored, or had no pneumonia code within its window, counts as a missed one."""
-    outcomes = np.array([example.outcome for example in cohort.examples], bool)
-    alerted = (peaks >= threshold) & np.array([example.coded_in_time for example in cohort.examples], bool)
+    examples = cohort.examples
+    raised_at = [
+        min((at for moment, at in e.alertable_at.items() if risk_of[e.readings[moment]] >= threshold), default=None)
+        for e in examples
+    ]
+    outcomes, alerted = np.array([e.outcome for e in examples], bool), np.array([at is not None for at in raised_at])
+    leads = [(e.outcome_at - at) / HOUR for e, at in zip(examples, raised_at, strict=True) if e.outcome_at and at]
     coded, late = cohort.flow["coded within 24 hours"], cohort.flow["coded later"]
+    quartiles = np.quantile(leads, [0.25, 0.5, 0.75]).tolist() if len(leads) >= SMALLEST_GROUP else None
     return {
         "threshold": threshold,
         "alerts_per_100_cases": float(100 * alerted.mean()),
+        "alerts_per_100_admissions_of_any_cause": float(100 * alerted.sum() / cohort.admissions),
         "precision": float(outcomes[alerted].mean()) if alerted.any() else None,
         "sensitivity_among_scored": float(alerted[outcomes].mean()) if outcomes.any() else None,
         "sensitivity_among_all_cases": int((alerted & outcomes).sum()) / cohort.outcomes if cohort.outcomes else None,
         "share_coded_within_24_hours": coded / (coded + late),
+        "lead_time_hours_median": quartiles and quartiles[1],
+        "lead_time_hours_quartiles": quartiles and quartiles[::2],
     }
 
 

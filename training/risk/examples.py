@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from wardwatch.models.inputs import Reading
-from wardwatch.stream.core.cases import Case, find_case, window_of
+from wardwatch.stream.core.cases import Case, Step, find_case, window_of
 from wardwatch.stream.core.forms import Event, Form
 from wardwatch.stream.core.rules import Rules
 from wardwatch.stream.core.timeline import Hospitalization
@@ -22,7 +22,9 @@ class Example:
     # By moment of prediction. A moment is missing when the outcome came before it, or no text had.
     readings: dict[str, Reading]
     admitted_at: int
-    coded_in_time: bool  # its pneumonia code had been received by the end of the window
+    # By moment, when an alert could have been raised. It has none when the pneumonia code came after the window.
+    alertable_at: dict[str, int]
+    outcome_at: int | None
     clinic_id: str | None
     tags: tuple[str, ...]
     covid: bool
@@ -37,6 +39,8 @@ class Cohort:
     examples: list[Example] = field(default_factory=list)
     flow: Counter[str] = field(default_factory=Counter)  # how many cases there were, and why each was left out
     outcomes: int = 0  # among all cases, whether or not they became examples
+    admissions: int = 0  # for any cause
+    rules: Counter[tuple[int, str]] = field(default_factory=Counter)  # how many runs each rule treated in each way
 
 
 MOMENTS = ("admission", "24h")
@@ -47,8 +51,11 @@ def build_cohort(patients: Patients, rules: Rules, admission_only: bool = False)
     cohort = Cohort()
     for events in patients.values():
         for run in runs_of(events, rules):
-            if case := find_case(run, rules):
+            steps: list[Step] = []
+            if case := find_case(run, rules, steps):
                 _add(cohort, case, events, rules, admission_only)
+            cohort.admissions += len(run.hospitalizations)
+            cohort.rules.update((step.rule, step.words.format("a form")) for step in steps)
     return cohort
 
 
@@ -77,16 +84,19 @@ def _add(cohort: Cohort, case: Case, events: list[Event], rules: Rules, admissio
                 readings[moment] = reading
             else:
                 cohort.flow[f"left out at {moment}: no text, {label}"] += 1
-        coded = any(
-            e.form.pneumonia and e.form.time >= case.forms[0].time and e.received_at <= cutoffs[1] for e in events
-        )
+        codings = (e.received_at for e in events if e.form.pneumonia and e.form.time >= case.forms[0].time)
+        coded_at = min(codings, default=cutoffs[1] + 1)
+        coded = coded_at <= cutoffs[1]
         cohort.flow["coded within 24 hours" if coded else "coded later"] += 1
         if readings:
             tags = tuple(sorted({tag for form in case.forms for tag in form.tags}))
             covid = any(code in _COVID for form in case.forms for code in form.codes)
-            patient_id = events[0].patient_id
+            alertable = {
+                m: max(at, coded_at) for m, at in zip(MOMENTS, cutoffs, strict=True) if coded and m in readings
+            }
+            times = admission.time, alertable, outcomes[0].time if outcomes else None
             cohort.examples.append(
-                Example(patient_id, bool(outcomes), readings, admission.time, coded, admission.clinic_id, tags, covid)
+                Example(events[0].patient_id, bool(outcomes), readings, *times, admission.clinic_id, tags, covid)
             )
 
 

@@ -22,6 +22,7 @@ class Recipe:
     train_embeddings: bool = False
     admission_only: bool = False
     validation_share: float = 0.15
+    test_share: float = 0.0  # of patients, kept from training and validation alike
     alert_precision: float | None = None
     alert_budget: float = 0.2  # the share of admissions that may alert, when no precision is stated
     seed: int = 0

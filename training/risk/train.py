@@ -23,6 +23,7 @@ from wardwatch.stream.core.ids import digest_of
 from wardwatch.stream.formats.files import progress
 from wardwatch.training.histories import lot
 from wardwatch.training.loop import Checkpoint, linear_schedule, optimise, shuffled_batches
+from wardwatch.training.membership import record_patients
 from wardwatch.training.risk import calibrate
 from wardwatch.training.risk.direct import fit_direct
 from wardwatch.training.risk.examples import Cohort, Example, readings_and_outcomes
@@ -64,13 +65,22 @@ def train_risk(
             day_one.get("auroc", float("nan")),
         )
     counts = {"training": len(training), "validation": len(validation), "flow": dict(cohort.flow)}
-    return model.to_bundle({"recipe": asdict(recipe), "cases": counts, "validation": report})
+    bundle = model.to_bundle({"recipe": asdict(recipe), "cases": counts, "validation": report})
+    if test := [example for example in cohort.examples if _is_for_test(example, recipe)]:
+        bundle.training["test"] = measure_moments(RiskModel.from_bundle(bundle, device), test)
+    return record_patients(bundle, {example.patient_id for example in (*training, *validation)})
+
+
+def _is_for_test(example: Example, recipe: Recipe) -> bool:
+    """Whatever the seed, so that a model and its successor leave out the same patients."""
+    return lot(example.patient_id, -1) < recipe.test_share
 
 
 def split(cohort: Cohort, recipe: Recipe) -> tuple[list[Example], list[Example]]:
     """By patient, with the same share held out of those with an outcome and those without."""
     worst: dict[str, bool] = {}
-    for example in cohort.examples:
+    usable = [example for example in cohort.examples if not _is_for_test(example, recipe)]
+    for example in usable:
         worst[example.patient_id] = worst.get(example.patient_id, False) or example.outcome
     held: set[str] = set()
     for outcome in (True, False):
@@ -81,7 +91,7 @@ def split(cohort: Cohort, recipe: Recipe) -> tuple[list[Example], list[Example]]
                 f"and found {len(patients)}. Cases: {dict(cohort.flow) or 'none'}"
             )
         held.update(patients[: max(2, round(len(patients) * recipe.validation_share))])
-    examples = sorted(cohort.examples, key=lambda example: lot(example.patient_id, recipe.seed + 1))
+    examples = sorted(usable, key=lambda example: lot(example.patient_id, recipe.seed + 1))
     return [e for e in examples if e.patient_id not in held], [e for e in examples if e.patient_id in held]
 
 
@@ -163,6 +173,8 @@ def _validate(model: RiskModel, training: list[Tokens], validation: list[Example
     served = RiskModel.from_bundle(model.to_bundle({}), model.device)
     peaks, labels = calibrate.peak_risks(served, validation), np.array([example.outcome for example in validation])
     model.threshold = calibrate.choose_threshold(peaks, labels, recipe)
+    latest = [scored.risk for scored in served.score([example.distinct_readings[-1] for example in validation])]
+    model.usual_risks = np.quantile(latest, np.linspace(0.005, 0.995, 100)).tolist()
     alerted = peaks >= model.threshold
     alerts = {
         "threshold": model.threshold,

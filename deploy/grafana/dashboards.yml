@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: Wardwatch, type: file, options: {path: /etc/grafana/boards}}

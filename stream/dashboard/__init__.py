@@ -1,0 +1,1 @@
+"""The ward dashboard: a subscriber to the output topics, its API, and its page."""
