@@ -91,7 +91,8 @@ def audit(cluster: Cluster, feed: list[bytes], models: Sequence[Path] = (), swit
     risks = {risk["case_id"]: risk for risk in expected["risk"] if risk["case_id"] in scored}
     live_risks = {case_id: risk for case_id, risk in cluster.latest("risk", "case_id").items() if case_id in scored}
     for case_id, risk in live_risks.items() if switched else ():
-        if not cases[case_id]["in_hospital"] and risk["model_version"] != loaded.risk.version:
+        case = cases[case_id]
+        if (case["stale"] or not case["in_hospital"]) and risk["model_version"] != loaded.risk.version:
             risks[case_id] = risk
     _compare("scores", risks, live_risks, problems, ("revision", "scored_at", "as_of"))
     if loaded.risk:

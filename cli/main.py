@@ -1,5 +1,6 @@
 """The `wardwatch` command: parse, load the settings, run, and turn errors into one clear line."""
 
+import gc
 import io
 import os
 import signal
@@ -16,6 +17,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     from wardwatch.stream.logs import configure_logging
     from wardwatch.stream.settings import Settings, load_settings
 
+    # Events are many small objects with no cycles. At the default pace, collecting takes a tenth of a bulk job.
+    gc.set_threshold(100_000, 20, 20)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a form's name must print under any locale
         sys.stdout.reconfigure(errors="backslashreplace")
     # So that every way of being told to stop runs the same clean-up.

@@ -80,7 +80,7 @@ def _add_live(commands: Any) -> None:
         action="store_true",
         help="for trials: move each patient's times so that their last form is now",
     )
-    add("--first-hours", type=_AMOUNT, metavar="N", help="for trials: send only each patient's first N hours")
+    add("--first-hours", type=_AMOUNT, metavar="N", help="for trials: stop N hours after each first admission")
 
     add = _command(
         commands, "tail", "live:tail", "Print an output topic as JSON lines, and follow it.", "services"

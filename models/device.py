@@ -1,5 +1,7 @@
 """Where a model runs, and in what arithmetic."""
 
+import os
+
 import torch
 
 from wardwatch.models.errors import UserError
@@ -26,3 +28,9 @@ def has_fast_bf16(device: torch.device) -> bool:
 
 def has_fast_int8(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_vnni_supported()
+
+
+def leave_a_core() -> None:
+    """Torch's threads wait for each other, so one that shares its core with other work slows them all."""
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, torch.get_num_threads() - 1))

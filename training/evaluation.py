@@ -1,7 +1,7 @@
 """Measuring the given models on patients whom they have not seen."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from wardwatch.models.bundle import load_bundle
@@ -11,6 +11,7 @@ from wardwatch.stream.settings import Settings
 from wardwatch.training.diagnoses.examples import read_histories
 from wardwatch.training.diagnoses.train import evaluate
 from wardwatch.training.histories import Patients
+from wardwatch.training.membership import unseen_by
 from wardwatch.training.risk.baselines import fit_baseline
 from wardwatch.training.risk.evaluate import evaluate_risk
 from wardwatch.training.risk.examples import build_cohort
@@ -24,19 +25,25 @@ def evaluate_models(
     if not (models.risk or models.diagnoses):
         raise UserError("there is nothing to evaluate: give --risk-model, --diagnosis-model or both")
     results: dict[str, Any] = {"synthetic": any("synthetic" in events[0].form.tags for events in patients.values())}
+    bundles = {kind: load_bundle(folder, kind) for kind, folder in settings.model_folders.items()}
     if model := models.risk:
-        cohort = build_cohort(patients, rules, model.admission_only)
+        unseen = unseen_by(bundles["risk"], patients)
+        cohort = build_cohort(unseen, rules, model.admission_only)
         if not cohort.examples:
-            raise UserError(f"no case can be evaluated. Cases: {dict(cohort.flow) or 'none'}")
+            raise UserError(
+                f"no case can be evaluated among the {len(unseen)} of {len(patients)} patients who are new to the "
+                f"model. Cases: {dict(cohort.flow) or 'none'}"
+            )
         scorers = {}
         if baseline_patients:
-            others = {patient: events for patient, events in baseline_patients.items() if patient not in patients}
+            others = {patient: events for patient, events in baseline_patients.items() if patient not in unseen}
             training = build_cohort(others, rules, model.admission_only)
-            recipe = Recipe(**load_bundle(Path(str(settings.risk_model)), "risk").training["recipe"])
+            recipe = replace(Recipe(**bundles["risk"].training["recipe"]), test_share=0)
             scorers = {kind: fit_baseline(kind, training, recipe, model.device) for kind in baselines}
         threshold = model.threshold if settings.alerts.threshold is None else settings.alerts.threshold
-        results["risk"] = evaluate_risk(model, cohort, scorers, threshold)
+        results["risk"] = evaluate_risk(model, cohort, scorers, threshold) | {"left_out": len(patients) - len(unseen)}
     if diagnoses := models.diagnoses:
-        named = {"model_version": diagnoses.version, "demo": diagnoses.demo}
-        results["diagnoses"] = named | evaluate(diagnoses, read_histories(patients, rules))
+        unseen = unseen_by(bundles["diagnoses"], patients)
+        named = {"model_version": diagnoses.version, "demo": diagnoses.demo, "left_out": len(patients) - len(unseen)}
+        results["diagnoses"] = named | evaluate(diagnoses, read_histories(unseen, rules))
     return results

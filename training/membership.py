@@ -11,6 +11,7 @@ from wardwatch.training.histories import Patients, lot
 
 _FILE = "patients.txt"
 _BYTES_A_PATIENT = 4
+_CHANCE = 1 / (8 * _BYTES_A_PATIENT)
 
 
 def record_patients(bundle: Bundle, patient_ids: Collection[str]) -> Bundle:
@@ -23,16 +24,18 @@ def record_patients(bundle: Bundle, patient_ids: Collection[str]) -> Bundle:
 
 
 def unseen_by(bundle: Bundle, patients: Patients) -> Patients:
-    """A patient who has since been merged is known by any of their ids."""
+    """All of them, when no more match than would by chance. A merged patient is known by any of their ids."""
     bits = b64decode(bundle.files[_FILE])
 
     def is_member(patient_id: str) -> bool:
         byte, bit = _place(patient_id, len(bits))
         return bool(bits[byte] >> bit & 1)
 
-    return {
-        name: own for name, own in patients.items() if not any(map(is_member, {name, *(e.patient_id for e in own)}))
-    }
+    seen = {name for name, own in patients.items() if any(map(is_member, {name, *(e.patient_id for e in own)}))}
+    expected = _CHANCE * len(patients)
+    if len(seen) <= expected + 3 * expected**0.5:
+        return patients
+    return {name: own for name, own in patients.items() if name not in seen}
 
 
 def _place(patient_id: str, size: int) -> tuple[int, int]:

@@ -17,6 +17,9 @@ def write_report(results: dict[str, Any], folder: Path) -> str:
     lines = ["These patients are synthetic."] if results["synthetic"] else []
     if any(results.get(name, {}).get("demo") for name in ("risk", "diagnoses")):
         lines.append("A DEMO model was evaluated.")
+    for name in ("risk", "diagnoses"):
+        if left_out := results.get(name, {}).get("left_out"):
+            lines.append(f"Left out {left_out} patients whom the {name} model may have learnt from.")
     for moment, result in results.get("risk", {}).get("moments", {}).items():
         lines.append(f"Risk at {moment}: {result['cases']} cases, AUROC {_figure(result.get('auroc'))}")
         lines += [f"  {name}: AUROC {_figure(own['auroc'])}" for name, own in result.get("baselines", {}).items()]

@@ -72,7 +72,7 @@ async def page_of(key: str, store: Store, board: Board, settings: Settings) -> P
         text: list[Part] | Literal["expired"] | None = None
         if form in texts:
             text = list(_parts(kept, own)) if (kept := texts[form]) else "expired"
-        codes = [code.partition(":")[2] for code in form.codes]
+        codes = list(map(_as_written, form.codes))
         return Entry(
             form.event_id, to_datetime(form.time), form.kind, form.name, codes, form.event_id in in_window, text
         )
@@ -94,6 +94,12 @@ async def page_of(key: str, store: Store, board: Board, settings: Settings) -> P
         alerts=[alert.record for alert in chart.alerts if alert.record.admitted_at >= case.started_at],
         diagnoses=msgspec.json.decode(prediction, type=DiagnosesRecord) if prediction else None,
     )
+
+
+def _as_written(code: str) -> str:
+    system, _, bare = code.partition(":")
+    stem = 4 if system == "9" and bare.startswith("E") else 3
+    return f"{bare[:stem]}.{bare[stem:]}" if system in ("9", "10") and bare[stem:] else bare
 
 
 def _parts(text: str, passages: list[Passage]) -> Iterator[Part]:

@@ -30,9 +30,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-# A live patient waits for the batch before it, so on a CPU the slow model's batches are short.
-RISK_BATCH_SIZES = {"cpu": 8, "cuda": 128}
-DIAGNOSIS_BATCH_SIZE = 256
+# Live, then back-fill. A live patient waits for the batch before it, so on a CPU the slow model's batches are short.
+RISK_BATCH_SIZES = {"cpu": (8, 1), "cuda": (128, 64)}
+DIAGNOSIS_BATCH_SIZES = (256, 256)
 _THREADS = {job: ThreadPoolExecutor(1, f"model-{job}") for job in ("risk", "diagnoses", "shadow")}
 # With more requests waiting than this, the worker's time goes to the active model alone.
 _SHADOW_YIELDS_AT = 64

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,12 +19,15 @@ from wardwatch.stream.formats.messages import decode
 from wardwatch.stream.live import metrics
 from wardwatch.stream.live.ledger import Ledger, letter_of
 from wardwatch.stream.live.merging import merge_patients
+from wardwatch.stream.live.precedence import Precedence
 from wardwatch.stream.live.source import Batch
 from wardwatch.stream.live.store import Partition, Patient, Progress, patient_key, wall_clock
 from wardwatch.stream.live.topics import BACKFILL_HEADER
 
-BATCH_SIZE = 2000
-# Forms that waited longer than this, or have a batch's worth behind them, may already be overtaken by a discharge.
+BATCH_SIZE = 20_000
+COMMIT_SIZE = 4000
+# Forms that waited longer than this, or are part of such a backlog, may already be overtaken by a discharge.
+_BACKLOG = COMMIT_SIZE
 _BEHIND = 5 * MINUTE
 # A model may be reading a text at the moment when it is corrected.
 _REPLACED_TEXT_SECONDS = 600
@@ -41,34 +44,60 @@ def source_of(record: Any) -> str:
     return f"{record.topic}:{record.partition}:{record.offset}:{record.timestamp}"
 
 
-async def take_batch(ledger: Ledger, batch: Batch) -> None:
-    settings, now = ledger.settings, wall_clock()
-    late_before = now if batch.lag > BATCH_SIZE else now - _BEHIND
-    arrivals, rejected, skipped = [], [], 0
-    for count, record in enumerate(batch.records, 1):
+async def take_batch(ledger: Ledger, precedence: Precedence, batch: Batch) -> None:
+    """A commit at a time. The next one's forms are read while Redis and Kafka work on the last."""
+    records, now = batch.records, wall_clock()
+    late_before = now if batch.lag + len(records) > _BACKLOG else now - _BEHIND
+    # Only the last commit moves the offsets, but each must notice a Redis that has lost writes.
+    floors = {partition: Progress(reached.floor, 0) for partition, reached in batch.progress.items()}
+    live_keys = {record.key for record in records if not _is_backfill(record)}
+    if history := [record for record in records if record.key not in live_keys]:
+        if live_keys and len(records) <= _BACKLOG:
+            live = [record for record in records if record.key in live_keys]
+            await _file_counted(ledger, await _read(ledger, live, late_before), floors)
+            precedence.expect_scoring()
+            records = history
+        await precedence.stand_aside()
+    reading: Awaitable[list[Arrival]] = _read(ledger, records[:COMMIT_SIZE], late_before)
+    for end in range(COMMIT_SIZE, len(records), COMMIT_SIZE):
+        filing = _file_counted(ledger, await reading, floors)
+        reading = asyncio.ensure_future(_read(ledger, records[end : end + COMMIT_SIZE], late_before))
+        await filing
+    await _file_counted(ledger, await reading, batch.progress)
+
+
+async def _read(ledger: Ledger, records: Sequence[Any], late_before: int) -> list[Arrival]:
+    settings, arrivals, rejected, skipped = ledger.settings, [], [], 0
+    for count, record in enumerate(records, 1):
         decoded = decode(raw := record.value or b"", settings)
         for event in decoded.events:
             arrivals.append(Arrival(event, record, _hold_of(record, late_before)))
         if decoded.problems:
             rejected.append(letter_of(reject(decoded.reason, source_of(record), raw)))
         skipped += len(decoded.skipped)
-        if count % 200 == 0 or len(raw) > 20_000:
-            await asyncio.sleep(0)  # the group's heartbeat runs on this loop too
+        if count % 50 == 0 or len(raw) > 20_000:
+            await asyncio.sleep(0)  # the other jobs, and the group's heartbeat, run on this loop too
     # Dead letters need no outbox: until the batch is acknowledged, Kafka still has their input.
     await ledger.sender.send([(letter, 1) for letter in rejected])
-    accepted = await file_arrivals(ledger, arrivals, batch.progress)
     metrics.count_letters(rejected)
-    metrics.EVENTS.labels("accepted").inc(accepted)
-    metrics.EVENTS.labels("unchanged").inc(len(arrivals) - accepted)
     metrics.EVENTS.labels("rejected").inc(len(rejected))
     metrics.EVENTS.labels("skipped").inc(skipped)
+    return arrivals
+
+
+async def _file_counted(ledger: Ledger, arrivals: list[Arrival], progress: Mapping[Partition, Progress]) -> None:
+    accepted = await file_arrivals(ledger, arrivals, progress)
+    metrics.EVENTS.labels("accepted").inc(accepted)
+    metrics.EVENTS.labels("unchanged").inc(len(arrivals) - accepted)
     metrics.UNMAPPED.inc(sum(not arrival.event.mapped for arrival in arrivals))
 
 
+def _is_backfill(record: Any) -> bool:
+    return BACKFILL_HEADER in dict(record.headers)
+
+
 def _hold_of(record: Any, late_before: int) -> Hold | None:
-    if record.headers and any(name == BACKFILL_HEADER for name, _ in record.headers):
-        return "backfill"
-    return "behind" if record.timestamp * 1000 < late_before else None
+    return "backfill" if _is_backfill(record) else "behind" if record.timestamp * 1000 < late_before else None
 
 
 async def file_arrivals(

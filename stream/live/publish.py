@@ -1,6 +1,7 @@
 """Sending forms to the hospital's topic."""
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 import orjson
 
 from wardwatch.stream.core.events import MAX_EVENT_BYTES, BadEvent, known_fields, parse_json
+from wardwatch.stream.core.forms import Form
 from wardwatch.stream.core.times import HOUR, to_datetime
 from wardwatch.stream.formats.files import read_events, read_messages
 from wardwatch.stream.live import clients
@@ -22,7 +24,8 @@ log = logging.getLogger(__name__)
 
 _IN_FLIGHT = 5000
 # Live forms queue behind back-fill, so back-fill keeps at most about this much ahead of the workers.
-_BACKFILL_LEAD = 500
+_LEAD_ALONE, _LEAD_BESIDE_LIVE = 1000, 60
+_LIVE_SECONDS = 300  # after another producer was last seen
 _PATIENCE_SECONDS = 5
 
 
@@ -33,6 +36,11 @@ class FormSender:
         self._unanswered: deque[Any] = deque()
         self.ends: dict[int, int] = {}  # by partition, the offset after the last form that the broker has taken
         self.sent = 0
+        self._others_seen_at = -math.inf
+
+    @property
+    def lead(self) -> int:
+        return _LEAD_BESIDE_LIVE if time.monotonic() - self._others_seen_at < _LIVE_SECONDS else _LEAD_ALONE
 
     def send(self, raw: bytes) -> None:
         """Bad input is sent too: the worker gives the verdict, and keeps it as a dead letter."""
@@ -51,6 +59,8 @@ class FormSender:
 
     def _await_oldest(self) -> None:
         taken = self._unanswered.popleft().get(timeout=150)
+        if self.ends.get(taken.partition, taken.offset) != taken.offset:
+            self._others_seen_at = time.monotonic()
         self.ends[taken.partition] = taken.offset + 1
 
 
@@ -67,10 +77,11 @@ def publish(messages: Iterable[bytes], settings: Settings, backfill: bool = Fals
             clients.ensure_topics(settings)
         with form_sender(settings, backfill) as sender:
             stalled_at: dict[int, int] | None = None
+            paced = 0
             for raw in messages:
                 sender.send(raw)
-                if backfill and sender.sent % _BACKFILL_LEAD == 0:
-                    stalled_at = _let_workers_catch_up(sender, admin, settings, stalled_at)
+                if backfill and sender.sent - paced >= sender.lead:
+                    paced, stalled_at = sender.sent, _let_workers_catch_up(sender, admin, settings, stalled_at)
     return sender.sent
 
 
@@ -82,7 +93,7 @@ def _let_workers_catch_up(
     last, moved_at = None, time.monotonic()
     while True:
         done = clients.acknowledged_forms(admin, settings)
-        if sum(max(0, end - done.get(partition, 0)) for partition, end in sender.ends.items()) <= _BACKFILL_LEAD:
+        if sum(max(0, end - done.get(partition, 0)) for partition, end in sender.ends.items()) <= sender.lead:
             return None
         if done != last:
             last, moved_at = done, time.monotonic()
@@ -107,15 +118,16 @@ def from_files(paths: Sequence[Path], settings: Settings) -> Iterator[bytes]:
 def for_trial(
     paths: Sequence[Path], settings: Settings, shift_to_now: bool, first_hours: float | None
 ) -> Iterator[bytes]:
-    """The files' messages, cut to each patient's first hours, and moved so that each patient's last form is now."""
-    times: dict[str, list[int]] = {}
+    """The files' messages, cut some hours after each patient's first admission, and moved so that the last is now."""
+    forms: dict[str, list[Form]] = {}
     for event, _ in read_events(paths, settings, []):
         if not (event.form.retracted or event.merged_into):
-            times.setdefault(event.patient_id, []).append(event.form.time)
+            forms.setdefault(event.patient_id, []).append(event.form)
     lasts = {}
-    for patient, own in times.items():
-        limit = max(own) if first_hours is None else min(own) + first_hours * HOUR
-        lasts[patient] = max(moment for moment in own if moment <= limit)
+    for patient, own in forms.items():
+        times = [form.time for form in own]
+        began = min((form.time for form in own if form.kind == "admission"), default=min(times))
+        lasts[patient] = max(at for at in times if first_hours is None or at <= began + first_hours * HOUR)
     now = wall_clock()
     for message in read_messages(paths, settings):
         decoded = message.decode(settings)

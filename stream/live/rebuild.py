@@ -15,7 +15,7 @@ from wardwatch.stream.formats.files import progress, read_events
 from wardwatch.stream.formats.messages import decode
 from wardwatch.stream.live import clients
 from wardwatch.stream.live.erasure import Erasure, apply_erasure, read_erasures
-from wardwatch.stream.live.intake import BATCH_SIZE, Arrival, file_arrivals
+from wardwatch.stream.live.intake import COMMIT_SIZE, Arrival, file_arrivals
 from wardwatch.stream.live.ledger import Ledger, request
 from wardwatch.stream.live.store import FORMAT, OUTBOX_LEASE, REBUILDING, Patient, Progress, patient_key, wall_clock
 from wardwatch.stream.live.topics import WORK_LANES, Letter, topic
@@ -46,7 +46,7 @@ async def rebuild(ledger: Ledger, archives: Sequence[Path], partial: bool) -> in
         for key, erasure in erasures.items():
             await apply_erasure(ledger, key, erasure, once=True)
         arrivals = iter(progress(_arrivals(settings, archives, forms, erasures), name="rebuilding", unit=" forms"))
-        while batch := list(islice(arrivals, BATCH_SIZE)):
+        while batch := list(islice(arrivals, COMMIT_SIZE)):
             await file_arrivals(ledger, batch, {}, silent=True)
         ends = dict(forms.ends)
     # Every request that is still needed is made again below, so those already in the topics count as done.

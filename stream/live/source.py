@@ -5,7 +5,8 @@ Faust's own consumer acknowledges in `finally` blocks, commits over gaps and del
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,12 +16,15 @@ from aiokafka.errors import KafkaError
 
 from wardwatch.stream.live import metrics
 from wardwatch.stream.live.health import Health
+from wardwatch.stream.live.precedence import Precedence
 from wardwatch.stream.live.retry import patiently
 from wardwatch.stream.live.store import Partition, Progress
 from wardwatch.stream.live.topics import connection, group
 from wardwatch.stream.settings import Settings
 
 log = logging.getLogger(__name__)
+
+_SLOW_TURN_SECONDS = 5  # however busy the worker is
 
 
 @dataclass(repr=False)
@@ -32,10 +36,13 @@ class Batch:
 
 
 class Source(ConsumerRebalanceListener):  # type: ignore[misc]
-    """With several topics, the first is read until it is empty before any other is."""
+    """`lanes` gives each topic's batch size. A second topic is the slow lane, read mostly in quiet moments."""
 
-    def __init__(self, job: str, topics: Sequence[str], batch_size: int, settings: Settings, health: Health) -> None:
-        self.job, self._topics, self._batch_size, self._health = job, topics, batch_size, health
+    def __init__(
+        self, job: str, lanes: Mapping[str, int], settings: Settings, health: Health, precedence: Precedence
+    ) -> None:
+        self.job, self._topics, self._sizes, self._health = job, list(lanes), list(lanes.values()), health
+        self._precedence, self._slow_turn_at = precedence, 0.0
         self._acknowledged: dict[Any, int] = {}
         self._joined = False
         session = round(settings.kafka.session_timeout_seconds * 1000)
@@ -85,10 +92,7 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
             await asyncio.wait_for(self._consumer.stop(), 3)
 
     async def _fetch(self) -> Batch:
-        consumer, size = self._consumer, self._batch_size
-        urgent = [p for p in consumer.assignment() if p.topic == self._topics[0]] if len(self._topics) > 1 else []
-        fetched = urgent and await consumer.getmany(*urgent, max_records=size)
-        fetched = fetched or await consumer.getmany(timeout_ms=500, max_records=size)
+        consumer, fetched = self._consumer, await self._next_records()
         ends, lag = {partition: records[-1].offset + 1 for partition, records in fetched.items()}, 0
         # A position also moves over transaction markers, which arrive as no record. Once records are in hand,
         # nothing may go wrong before they are handed over: the consumer will not fetch them again.
@@ -102,6 +106,20 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
         floors = {partition: await self._floor(partition) for partition in ends}
         progress = {p: Progress(floors[p], end) for p, end in ends.items() if end > floors[p] or p in fetched}
         return Batch([record for records in fetched.values() for record in records], progress, lag)
+
+    async def _next_records(self) -> dict[Any, list[Any]]:
+        consumer, precedence = self._consumer, self._precedence
+        if len(self._topics) == 1:
+            return await consumer.getmany(timeout_ms=500, max_records=self._sizes[0])
+        fast = [partition for partition in consumer.assignment() if partition.topic == self._topics[0]]
+        wait = max(0, min(precedence.slow_lanes_open_at, self._slow_turn_at) - time.monotonic())
+        fetched = await consumer.getmany(*fast, timeout_ms=wait * 1000, max_records=self._sizes[0]) if fast else {}
+        if not fetched and not (fast and wait):
+            self._slow_turn_at = time.monotonic() + _SLOW_TURN_SECONDS
+            fetched = await consumer.getmany(timeout_ms=500, max_records=self._sizes[1])
+        if any(partition.topic == self._topics[0] for partition in fetched):
+            precedence.hold_slow_lanes()
+        return fetched
 
     async def _floor(self, partition: Any) -> int:
         if (floor := self._acknowledged.get(partition)) is None:

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
+import hiredis
 import msgspec
 from redis import exceptions
 from redis.asyncio import Redis
@@ -33,6 +34,7 @@ Partition = tuple[str, int]  # a topic, and a number in it
 Command = tuple[str | bytes | int, ...]
 
 _REVISION_DIGITS = 16
+_COMMIT = Path(__file__).with_name("commit.lua").read_bytes()
 
 
 class StateLost(UserError):
@@ -94,7 +96,6 @@ class Store:
         self.redis = redis
         self.expected_format = FORMAT
         self._prefix = f"{namespace}:"
-        self._commit = redis.register_script(Path(__file__).with_name("commit.lua").read_text())
 
     def key(self, name: str) -> str:
         return self._prefix + name
@@ -191,15 +192,23 @@ class Store:
             if patient.letters:
                 words += 3, b"RPUSH", letters, _encode(Parcel(patient.key, revision, patient.letters))
             arguments += name, _stamp(patient.read_revision), len(words), *words
+        keys = self.key("format"), self.key("offsets"), self.key("outbox"), letters
         try:
-            changed = await self._commit(
-                [self.key("format"), self.key("offsets"), self.key("outbox"), letters], arguments
-            )
+            changed = await self._call(hiredis.pack_command(("EVAL", _COMMIT, len(keys), *keys, *arguments)))
         except exceptions.ResponseError as error:
             if "STATELOST" in str(error):
                 raise StateLost from None
             raise
         return {patients[position].key for position in changed}
+
+    async def _call(self, packed: bytes) -> Any:
+        """redis-py would check each of a commit's thousands of words in Python, which takes a tenth of intake's time."""
+        connection = await self.redis.connection_pool.get_connection()
+        try:
+            await connection.send_packed_command(packed)
+            return await connection.read_response()
+        finally:
+            await self.redis.connection_pool.release(connection)
 
     async def revisions(self, keys: Sequence[str]) -> list[int]:
         script = "local r = {} for i, key in ipairs(KEYS) do r[i] = redis.call('GETRANGE', key, 0, 15) end return r"

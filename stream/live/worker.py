@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import sys
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from wardwatch.models.errors import UserError
 from wardwatch.stream.live import clients, inference, intake, metrics, quality
 from wardwatch.stream.live.health import Health, serve_http
 from wardwatch.stream.live.ledger import Ledger, open_ledger
+from wardwatch.stream.live.precedence import Precedence
 from wardwatch.stream.live.serving import Serving
 from wardwatch.stream.live.source import Batch, Source
 from wardwatch.stream.live.store import Progress
@@ -42,10 +44,16 @@ class _App(faust.App):  # type: ignore[misc]
 def run_worker(settings: Settings, with_intake: bool = True) -> None:
     if not (with_intake or settings.model_folders):
         raise UserError("this worker has nothing to do: intake is off and it has no model")
+    if with_intake and settings.model_folders:
+        from wardwatch.models.device import leave_a_core
+
+        leave_a_core()
     serving = Serving(settings)
     clients.ensure_topics(settings)
     with clients.admin(settings) as admin:
         acknowledged = clients.acknowledged_forms(admin, settings)
+    # A model's thread asks for the interpreter after each of its hundreds of operations, and waits this long each time.
+    sys.setswitchinterval(0.0002)
     asyncio.run(_serve(settings, serving, with_intake, acknowledged))
 
 
@@ -66,24 +74,26 @@ async def _serve(settings: Settings, serving: Serving, with_intake: bool, acknow
 
 
 def _jobs(ledger: Ledger, serving: Serving, with_intake: bool, health: Health) -> list[tuple[Source, Handler]]:
-    settings, models, jobs = ledger.settings, serving.models, []
+    settings, models, precedence = ledger.settings, serving.models, Precedence()
+    jobs: list[tuple[Source, Handler]] = []
 
-    def add(job: str, batch_size: int, handler: Handler) -> None:
-        topics = (
-            [topic(settings, lane) for lane in WORK_LANES[job]] if job in WORK_LANES else [settings.kafka.forms_topic]
-        )
-        jobs.append((Source(job, topics, batch_size, settings, health), handler))
+    def source(job: str, sizes: Sequence[int]) -> Source:
+        names = [topic(settings, lane) for lane in WORK_LANES.get(job, ())] or [settings.kafka.forms_topic]
+        return Source(job, dict(zip(names, sizes, strict=True)), settings, health, precedence)
 
     async def score(batch: Batch) -> None:
         async with serving.scoring:
-            await inference.score_batch(ledger, models, batch)
+            with precedence.scoring():
+                await inference.score_batch(ledger, models, batch)
 
     if with_intake:
-        add("intake", intake.BATCH_SIZE, partial(intake.take_batch, ledger))
+        jobs.append((source("intake", [intake.BATCH_SIZE]), partial(intake.take_batch, ledger, precedence)))
     if models.risk:
-        add("risk", inference.RISK_BATCH_SIZES[models.risk.device.type], score)
+        jobs.append((source("risk", inference.RISK_BATCH_SIZES[models.risk.device.type]), score))
     if models.diagnoses:
-        add("diagnoses", inference.DIAGNOSIS_BATCH_SIZE, partial(inference.predict_batch, ledger, models))
+        jobs.append(
+            (source("diagnoses", inference.DIAGNOSIS_BATCH_SIZES), partial(inference.predict_batch, ledger, models))
+        )
     return jobs
 
 

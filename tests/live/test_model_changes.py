@@ -18,7 +18,7 @@ def test_export_train_shadow_promote_and_roll_back_under_load(services, models, 
     served, candidate, archive = tmp_path / "served", tmp_path / "candidate", tmp_path / "archive.jsonl.gz"
     # The first model ranks patients backwards, so that a retrained one is better.
     first = load_bundle(models[0], "risk")
-    first.config["calibration"]["direct"] *= -1
+    first.config["calibration"] = {"longformer": 0, "direct": -1, "offset": 0, "admission": 0}
     first.config["threshold"] = 1.0
     save_bundle(first, served)
     with Cluster(services, tmp_path, RISK_MODEL=str(served), QUALITY_SECONDS="0.5") as cluster:
@@ -32,7 +32,7 @@ def test_export_train_shadow_promote_and_roll_back_under_load(services, models, 
             return f'role="{role}",version="{version}"' in (worker.get("metrics") or "")
 
         worker, feed = cluster.start(), live_feed(400, seed=5)
-        cluster.send(feed)
+        cluster.send(feed, backfill=True)
         run("export", "--out", archive)
         tiny = "--base", "fresh", "--max-tokens", 192, "--epochs", 1, "--test-share", 0.45
         run("train", "risk", "--events", archive, "--out", candidate, *tiny)

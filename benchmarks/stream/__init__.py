@@ -1,0 +1,1 @@
+"""The live system's speed: intake against its peers, latency, and growth."""
