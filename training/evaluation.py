@@ -28,12 +28,10 @@ def evaluate_models(
     bundles = {kind: load_bundle(folder, kind) for kind, folder in settings.model_folders.items()}
     if model := models.risk:
         unseen = unseen_by(bundles["risk"], patients)
-        cohort = build_cohort(unseen, rules, model.admission_only)
+        if in_sample := not (cohort := build_cohort(unseen, rules, model.admission_only)).examples:
+            unseen, cohort = patients, build_cohort(patients, rules, model.admission_only)
         if not cohort.examples:
-            raise UserError(
-                f"no case can be evaluated among the {len(unseen)} of {len(patients)} patients who are new to the "
-                f"model. Cases: {dict(cohort.flow) or 'none'}"
-            )
+            raise UserError(f"no case can be evaluated. Cases: {dict(cohort.flow) or 'none'}")
         scorers = {}
         if baseline_patients:
             others = {patient: events for patient, events in baseline_patients.items() if patient not in unseen}
@@ -41,9 +39,13 @@ def evaluate_models(
             recipe = replace(Recipe(**bundles["risk"].training["recipe"]), test_share=0)
             scorers = {kind: fit_baseline(kind, training, recipe, model.device) for kind in baselines}
         threshold = model.threshold if settings.alerts.threshold is None else settings.alerts.threshold
-        results["risk"] = evaluate_risk(model, cohort, scorers, threshold) | {"left_out": len(patients) - len(unseen)}
+        overlap = {"left_out": len(patients) - len(unseen), "in_sample": in_sample}
+        results["risk"] = evaluate_risk(model, cohort, scorers, threshold) | overlap
     if diagnoses := models.diagnoses:
         unseen = unseen_by(bundles["diagnoses"], patients)
-        named = {"model_version": diagnoses.version, "demo": diagnoses.demo, "left_out": len(patients) - len(unseen)}
-        results["diagnoses"] = named | evaluate(diagnoses, read_histories(unseen, rules))
+        if in_sample := not (histories := read_histories(unseen, rules)):
+            unseen, histories = patients, read_histories(patients, rules)
+        overlap = {"left_out": len(patients) - len(unseen), "in_sample": in_sample and bool(histories)}
+        named = {"model_version": diagnoses.version, "demo": diagnoses.demo}
+        results["diagnoses"] = named | overlap | evaluate(diagnoses, histories)
     return results

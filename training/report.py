@@ -18,6 +18,8 @@ def write_report(results: dict[str, Any], folder: Path) -> str:
     if any(results.get(name, {}).get("demo") for name in ("risk", "diagnoses")):
         lines.append("A DEMO model was evaluated.")
     for name in ("risk", "diagnoses"):
+        if results.get(name, {}).get("in_sample"):
+            lines.append(f"The {name} model LEARNT FROM ALL these patients: this is its fit to them, not its accuracy.")
         if left_out := results.get(name, {}).get("left_out"):
             lines.append(f"Left out {left_out} patients whom the {name} model may have learnt from.")
     for moment, result in results.get("risk", {}).get("moments", {}).items():

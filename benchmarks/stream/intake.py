@@ -70,9 +70,9 @@ def run_intake(contender: str, forms: list[bytes], services: Services, folder: P
                 if (size := sum(consumer.end_offsets(partitions).values())) > (moves[-1][1] if moves else 0):
                     moves.append((time.perf_counter(), size, {n: sum(p.cpu_times()[:2]) for n, p in processes.items()}))
                     peak = max(peak, processes["worker"].memory_info().rss)
-                elif moves and time.perf_counter() - moves[-1][0] > 1:
-                    if sum(clients.acknowledged_forms(admin, settings).values()) >= len(forms):
-                        break
+                is_still = moves and time.perf_counter() - moves[-1][0] > 1
+                if is_still and sum(clients.acknowledged_forms(admin, settings).values()) >= len(forms):
+                    break
                 time.sleep(_POLL_SECONDS)
         (began, _, before), (ended, _, after) = moves[0], moves[-1]
         cases = {key: case | {"revision": 0} for key, case in cluster.compacted("cases").items()}

@@ -43,8 +43,12 @@ class Waits:
     cpu_share: float
 
     @property
+    def median(self) -> float:
+        return float(np.median(self.total))
+
+    @property
     def overhead_p50(self) -> float:
-        return float(np.median(self.total) - np.median(self.own_pass))
+        return self.median - float(np.median(self.own_pass))
 
     @property
     def rest_p99(self) -> float:
@@ -52,7 +56,7 @@ class Waits:
 
     def __str__(self) -> str:
         return (
-            f"median {np.median(self.total):.0f} ms (its model pass {np.median(self.own_pass):.0f} ms), "
+            f"median {self.median:.0f} ms (its model pass {np.median(self.own_pass):.0f} ms), "
             f"99th percentile {np.quantile(self.total, 0.99):.0f} ms ({self.rest_p99:.0f} ms without the model), "
             f"worker CPU {self.cpu_share:.2f} of wall"
         )
@@ -145,7 +149,7 @@ class Trial:
 
 
 def _admissions() -> Iterator[dict]:
-    numbers, rules = count(), Settings().reader
+    numbers, reader = count(), Settings().reader
     for form in simulate(1_000_000, 11):
-        if rules.kind_of(form["form_name"]) == "admission" and form["text"].startswith("Presents with cough"):
+        if reader.kind_of(form["form_name"]) == "admission" and form["text"].startswith("Presents with cough"):
             yield form | {"patient_id": f"live-{next(numbers)}", "icd_codes": ["J18.9"], "received_at": None}

@@ -202,7 +202,7 @@ class Store:
         return {patients[position].key for position in changed}
 
     async def _call(self, packed: bytes) -> Any:
-        """redis-py would check each of a commit's thousands of words in Python, which takes a tenth of intake's time."""
+        """redis-py would check a commit's thousands of words one by one, which takes a tenth of intake's time."""
         connection = await self.redis.connection_pool.get_connection()
         try:
             await connection.send_packed_command(packed)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.formats.writers import hl7, segment
+from benchmarks.writers import hl7, segment
 from wardwatch.stream.core.cases import find_case
 from wardwatch.stream.core.merges import charts_of
 from wardwatch.stream.core.times import to_datetime

@@ -1,35 +1,18 @@
-import gzip
-
 import pytest
 
-from tests.formats.writers import as_fhir, as_hl7, as_table
-from tests.helpers import wardwatch, write_lines
+from benchmarks.writers import write_hospital
+from tests.helpers import wardwatch
 from wardwatch.stream.core.cases import find_case
 from wardwatch.stream.core.visits import history_of
 from wardwatch.stream.settings import Settings
 from wardwatch.training.histories import read_patients, runs_of
-from wardwatch.training.simulator.hospital import simulate
 
 SETTINGS = Settings()
 
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    folder, forms = tmp_path_factory.mktemp("formats"), sorted(simulate(150, 9), key=lambda form: form["time"])
-    messages, resources, stays = [], [], {}
-    for form in forms:
-        kind, patient = SETTINGS.reader.kind_of(form["form_name"]), form["patient_id"]
-        if kind == "admission":
-            stays[patient] = form["event_id"], form["time"]
-        visit, admitted = (form["event_id"], None) if kind == "visit" else stays.get(patient, ("", None))
-        form |= {"visit_id": visit if kind != "radiology" else ""}
-        messages.append(as_hl7(form, kind))
-        resources += as_fhir(form, kind, admitted)
-        form |= {"patient_id": f"SIM/{patient}"}
-    (folder / "a.hl7").write_text("\n".join(messages))
-    (folder / "a.tsv.gz").write_bytes(gzip.compress(as_table(forms, "\t").encode()))
-    (folder / "a.csv").write_text(as_table(forms))
-    write_lines(folder / "a.ndjson", resources), write_lines(folder / "a.jsonl", forms)
+    write_hospital(folder := tmp_path_factory.mktemp("formats"), patients=150, seed=9)
     return folder
 
 

@@ -4,7 +4,7 @@ import orjson
 
 from benchmarks.audit import audit, live_feed
 from benchmarks.cluster import Cluster
-from tests.formats.writers import hl7, segment
+from benchmarks.writers import hl7, segment
 from tests.helpers import PNEUMONIA, merger, recent, wardwatch
 
 

@@ -1,9 +1,14 @@
 """A hospital's forms as its interface engine, its FHIR server and its reporting tool would send them."""
 
 import csv
+import gzip
 import io
 from base64 import b64encode
 from datetime import datetime
+
+from wardwatch.stream.formats.files import write_events
+from wardwatch.stream.settings import Settings
+from wardwatch.training.simulator.hospital import simulate
 
 SYSTEM = "http://hl7.org/fhir/sid/icd-10-cm"
 
@@ -86,3 +91,22 @@ def as_table(forms, separator=","):
     writer.writeheader()
     writer.writerows(form | {"icd_codes": ";".join(form["icd_codes"])} for form in forms)
     return out.getvalue()
+
+
+def write_hospital(folder, patients, seed):
+    """One simulated hospital as a.jsonl, a.hl7, a.ndjson, a.csv and a.tsv.gz."""
+    forms, reader = sorted(simulate(patients, seed), key=lambda form: form["time"]), Settings().reader
+    messages, resources, stays = [], [], {}
+    for form in forms:
+        kind, patient = reader.kind_of(form["form_name"]), form["patient_id"]
+        if kind == "admission":
+            stays[patient] = form["event_id"], form["time"]
+        visit, admitted = (form["event_id"], None) if kind == "visit" else stays.get(patient, ("", None))
+        form |= {"visit_id": visit if kind != "radiology" else ""}
+        messages.append(as_hl7(form, kind))
+        resources += as_fhir(form, kind, admitted)
+        form |= {"patient_id": f"SIM/{patient}"}
+    write_events(resources, folder / "a.ndjson"), write_events(forms, folder / "a.jsonl")
+    (folder / "a.hl7").write_text("\n".join(messages))
+    (folder / "a.tsv.gz").write_bytes(gzip.compress(as_table(forms, "\t").encode(), 1))
+    (folder / "a.csv").write_text(as_table(forms))
