@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
+from functools import partial
 from typing import Any
 
 import hl7
@@ -31,10 +32,21 @@ def split_messages(raw: bytes) -> Iterator[bytes]:
             yield message
 
 
+def _as_is(sequence: list[Any], **_: Any) -> list[Any]:
+    return sequence
+
+
+class _PlainLists(hl7.Factory):  # type: ignore[misc]
+    """Building and indexing the library's own containers takes longer than its parsing."""
+
+    create_message = create_field = create_repetition = create_component = _as_is
+    create_segment = partial(_as_is)  # the parser knows a segment by this function's identity
+
+
 class Segment:
     def __init__(self, fields: Any, message: "Message") -> None:
         self._fields, self._message = fields, message
-        self.name = str(fields[0]) if fields else ""
+        self.name: str = fields[0][0] if fields else ""
 
     def get(self, field: int, component: int = 1, part: int = 1, repeat: int = 1) -> str:
         """Counted from 1, as the standard does. What is absent, or HL7's null, is empty."""
@@ -44,14 +56,14 @@ class Segment:
                 value = value if position == 1 else ""
             else:
                 value = value[position - 1] if position <= len(value) else ""
-        return "" if value == '""' else self._message.unescape(str(value)).strip()
+        return "" if value == '""' else self._message.unescape(value).strip()
 
     def repeats(self, field: int) -> range:
         return range(1, len(self._fields[field]) + 1 if field < len(self._fields) else 1)
 
     def prose(self, field: int) -> str:
         """A line a repeat. Senders forget to escape ^ and & in prose, so they are kept as typed."""
-        repeats = (str(self._fields[field][number - 1]) for number in self.repeats(field))
+        repeats = (self._message.as_typed(self._fields[field][number - 1]) for number in self.repeats(field))
         return "\n".join(self._message.unescape(line) for line in repeats if line != '""').strip()
 
     def time(self, field: int) -> str | None:
@@ -100,7 +112,7 @@ class Message:
             for line in text.split("\r")
         )
         try:
-            self.segments = [Segment(fields, self) for fields in hl7.parse("".join(lines))]
+            self.segments = [Segment(fields, self) for fields in hl7.parse("".join(lines), factory=_PlainLists)]
         except (hl7.HL7Exception, IndexError, AssertionError):
             raise BadEvent("MSH: its encoding characters cannot be used") from None
         self.header = self.segments[0]
@@ -109,6 +121,11 @@ class Message:
 
     def first(self, name: str) -> Segment:
         return next((segment for segment in self.segments if segment.name == name), Segment([], self))
+
+    def as_typed(self, repeat: str | list[Any]) -> str:
+        if isinstance(repeat, str):
+            return repeat
+        return self._escaped["S"].join(c if isinstance(c, str) else self._escaped["T"].join(c) for c in repeat)
 
     def unescape(self, text: str) -> str:
         """Not python-hl7's, which logs the text that it cannot read and drops all after a lone backslash."""

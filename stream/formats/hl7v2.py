@@ -14,7 +14,7 @@ from wardwatch.stream.formats.hl7_syntax import Message, Segment, split_messages
 from wardwatch.stream.settings import Settings
 
 _MERGES = ("A18", "A30", "A34", "A36", "A40", "A47")
-_STAY_EVENTS = ("A01", "A02", "A03", "A04", "A06", "A07", "A08", "A11", "A13", "A28", "A31")
+_STAY_EVENTS = ("A01", "A02", "A03", "A04", "A06", "A07", "A08", "A11", "A12", "A13", "A28", "A31")
 _WITH_CONTENT = ("T02", "T04", "T06", "T08", "T10")
 _OUTPATIENT = ("O", "P", "R")  # outpatient, preadmit and recurring, in table 0004
 _NOT_ADMITTED = (*_OUTPATIENT, "E")
@@ -76,6 +76,11 @@ class _Reading:
             names = ("admission", "inpatient", "visit") if trigger == "A11" else ("discharge", "death")
             yield from (withdrawal(self._form(f"{name}:{stay}", "other", now, WITHDRAWN)) for name in names)
             return
+        # A cancellation names its transfer only by when it occurred.
+        transfer = f"transfer:{stay}:{now}" if stay and "T" in (event.time(6) or "") else None
+        if trigger == "A12":
+            yield from [withdrawal(self._form(transfer, "other", now, WITHDRAWN))] if transfer else []
+            return
         if trigger == "A06":
             yield self._form(f"inpatient:{own}", "admission", now, text=self._admission_text(), **codes)
         elif (trigger == "A01" and setting not in _OUTPATIENT) or (trigger == "A04" and setting == "I"):
@@ -88,7 +93,7 @@ class _Reading:
         elif trigger == "A02":
             name = "visit" if setting in _NOT_ADMITTED else "stay"
             name = "icu" if adapting.INTENSIVE_CARE.search(pv1.get(3)) else name
-            yield self._form(f"transfer:{self._own_id}", name, now, **codes)
+            yield self._form(transfer or f"transfer:{self._own_id}", name, now, **codes)
         elif any(codes.values()):  # coding that is done after discharge still belongs to the stay
             yield self._form(f"diagnosis:{self._own_id}", "diagnosis", left or now, bound=True, **codes)
         if trigger == "A08" and setting == "I" and self._visit:  # some senders admit and discharge by an update

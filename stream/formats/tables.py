@@ -47,7 +47,7 @@ _USUAL_COLUMNS = {
 }
 _REQUIRED = ("patient_id", "time", "form_name")
 _FLAGS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
-_DAY_OR_MONTH_FIRST = re.compile(r"(\d\d?)([/.-])(\d\d?)\2\d\d(?:\d\d)?\b")
+_DAY_OR_MONTH_FIRST = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d\d(?:\d\d)?)\b")
 _HAS_A_CLOCK = re.compile(r"\d:\d\d|\d ?[ap]m\b", re.IGNORECASE)
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d[.,]\d+E\+\d+")
 
@@ -137,12 +137,21 @@ class Table:
     def _is_day_first(self) -> bool:
         if self._date_order:
             return self._date_order == "day-first"
-        orders, dotted = set(), True
+        orders, dotted, short = set(), True, set()
         for row in self.rows():
             for field, cell in row.cells.items():
                 if field != "text" and (found := _DAY_OR_MONTH_FIRST.match(cell)):
                     orders |= {first for first, part in ((True, found[1]), (False, found[3])) if int(part) > 12}
                     dotted = dotted and found[2] == "."
+                    if len(found[1]) == len(found[4]) == 2:
+                        short.add((found[1], found[4]))
+        # 24/03/01 may be year first too, unless the first part varies more than the last, as days do beside years.
+        firsts, lasts = {first for first, _ in short}, {last for _, last in short}
+        if orders == {True} and short and not dotted and len(firsts) <= len(lasts) and max(lasts) <= "31":
+            raise UserError(
+                f"{self._name}: its dates are ambiguous, as their two-digit year could be first or last. "
+                "Save them with four digits, or set date_order if the year is last"
+            )
         if len(orders) == 1 or (dotted and not orders):
             return orders != {False}
         why = "some put the day first and some the month" if orders else "none shows which is the day"

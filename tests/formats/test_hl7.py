@@ -14,6 +14,7 @@ from wardwatch.training.histories import runs_of
 STAY = segment("PV1", _2="I", _3="4B", _19="77", _44="202403010800")
 ADMIT = hl7("ADT^A01", STAY, segment("DG1", _3="J18.9^Pneumonia^I10"), segment("DG1", _2="I9", _3="E8497"))
 LATER = "20240305120000+0000"
+TO_ICU = hl7("ADT^A02", segment("EVN", _6=LATER), segment("PV1", _2="I", _3="MICU", _19="77"))
 
 
 def events(*messages, settings=None):
@@ -85,6 +86,9 @@ def test_two_hospitals_patient_1001_are_two_patients():
         ([hl7("ADT^A08", segment("PID", _3="1001^^^NORTH", _29=LATER, _30="Y"), patient="")], ["admission", "death"]),
         ([hl7("ADT^A08", STAY, segment("DG1", _3="I10"))], ["admission", "diagnosis"]),
         ([hl7("ADT^A02", segment("PV1", _3="MICU")), hl7("ADT^A02", STAY)], ["admission", "icu", "stay"]),
+        ([TO_ICU], ["admission", "icu"]),
+        ([TO_ICU, hl7("ADT^A12", segment("EVN", _6=LATER), STAY)], ["admission"]),
+        ([TO_ICU, hl7("ADT^A12", segment("EVN", _6="20240306120000+0000"), STAY)], ["admission", "icu"]),
         ([hl7("ADT^A04", segment("PV1", _2="E", _19="76"))], ["admission", "visit"]),
         ([hl7("ADT^A08", STAY, segment("PR1", _3="5A1945Z", _5=LATER))], ["admission", "ventilation"]),
         ([hl7("ADT^A08", STAY, segment("PR1", _3="5A09357^CPAP"))], ["admission"]),

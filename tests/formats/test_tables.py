@@ -57,6 +57,12 @@ def test_ambiguous_dates_need_a_setting(tmp_path):
     assert read(tmp_path, text, date_order="day-first")[0][0] == read(tmp_path, CLEAN)[0][0]
 
 
+def test_a_two_digit_year_that_may_come_first_is_not_read_as_a_day(tmp_path):
+    with pytest.raises(UserError, match="year could be first or last"):
+        read(tmp_path, dated("24/03/01 08:00", "24/03/14 16:30"))
+    assert read(tmp_path, dated("01/03/24 08:00", "14/03/24 16:30")) == read(tmp_path, CLEAN)
+
+
 def test_a_site_names_its_own_columns(tmp_path):
     text = CLEAN.replace("Patient ID", "Fallnr")
     with pytest.raises(UserError, match="no column for patient_id"):
