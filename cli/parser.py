@@ -254,7 +254,7 @@ def _add_model_changes(commands: Any) -> None:
     add("candidate", type=Path, metavar="DIR")
     add("--events", type=Path, nargs="+", required=True, metavar="FILE", help="patients that a model saw are left out")
     add("--tag", action="append", default=[], help="only the patients with this tag")
-    add("--tolerance", type=_positive(float), default=0, metavar="X", help="accept figures that are this much worse")
+    add("--tolerance", type=float, default=0, metavar="X", help="accept figures that are this much worse")
 
     add = _command(
         actions, "rollback", "model:rollback", "Serve the model before the active one.", "models"

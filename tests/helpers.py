@@ -61,8 +61,8 @@ class Ward:
             note_arrival(self.chart, event.form, hold, self.now)
         return self.review()
 
-    def score(self, risk):
-        result = Score(risk, 0.5, "test", False, 10, False)
+    def score(self, risk, version="test"):
+        result = Score(risk, 0.5, version, False, 10, False)
         return self.review([Scored(window, result) for window in unscored_windows(self.chart)])
 
     def at(self, hours):

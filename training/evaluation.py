@@ -11,7 +11,7 @@ from wardwatch.stream.settings import Settings
 from wardwatch.training.diagnoses.examples import read_histories
 from wardwatch.training.diagnoses.train import evaluate
 from wardwatch.training.histories import Patients
-from wardwatch.training.membership import unseen_by
+from wardwatch.training.membership import held_out
 from wardwatch.training.risk.baselines import fit_baseline
 from wardwatch.training.risk.evaluate import evaluate_risk
 from wardwatch.training.risk.examples import build_cohort
@@ -27,9 +27,11 @@ def evaluate_models(
     results: dict[str, Any] = {"synthetic": any("synthetic" in events[0].form.tags for events in patients.values())}
     bundles = {kind: load_bundle(folder, kind) for kind, folder in settings.model_folders.items()}
     if model := models.risk:
-        unseen = unseen_by(bundles["risk"], patients)
-        if in_sample := not (cohort := build_cohort(unseen, rules, model.admission_only)).examples:
-            unseen, cohort = patients, build_cohort(patients, rules, model.admission_only)
+        whole = build_cohort(patients, rules, model.admission_only)
+        unseen = held_out(bundles["risk"], patients, {example.patient_id for example in whole.examples})
+        cohort = whole if unseen is patients else build_cohort(unseen, rules, model.admission_only)
+        if in_sample := not cohort.examples:
+            unseen, cohort = patients, whole
         if not cohort.examples:
             raise UserError(f"no case can be evaluated. Cases: {dict(cohort.flow) or 'none'}")
         scorers = {}
@@ -42,9 +44,10 @@ def evaluate_models(
         overlap = {"left_out": len(patients) - len(unseen), "in_sample": in_sample}
         results["risk"] = evaluate_risk(model, cohort, scorers, threshold) | overlap
     if diagnoses := models.diagnoses:
-        unseen = unseen_by(bundles["diagnoses"], patients)
-        if in_sample := not (histories := read_histories(unseen, rules)):
-            unseen, histories = patients, read_histories(patients, rules)
+        everyone = read_histories(patients, rules)
+        unseen = held_out(bundles["diagnoses"], patients, everyone)
+        if in_sample := not (histories := {name: own for name, own in everyone.items() if name in unseen}):
+            unseen, histories = patients, everyone
         overlap = {"left_out": len(patients) - len(unseen), "in_sample": in_sample and bool(histories)}
         named = {"model_version": diagnoses.version, "demo": diagnoses.demo}
         results["diagnoses"] = named | overlap | evaluate(diagnoses, histories)

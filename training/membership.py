@@ -24,18 +24,23 @@ def record_patients(bundle: Bundle, patient_ids: Collection[str]) -> Bundle:
 
 
 def unseen_by(bundle: Bundle, patients: Patients) -> Patients:
-    """All of them, when no more match than would by chance. A merged patient is known by any of their ids."""
+    """A merged patient is known by any of their ids."""
     bits = b64decode(bundle.files[_FILE])
 
     def is_member(patient_id: str) -> bool:
         byte, bit = _place(patient_id, len(bits))
         return bool(bits[byte] >> bit & 1)
 
-    seen = {name for name, own in patients.items() if any(map(is_member, {name, *(e.patient_id for e in own)}))}
-    expected = _CHANCE * len(patients)
-    if len(seen) <= expected + 3 * expected**0.5:
-        return patients
-    return {name: own for name, own in patients.items() if name not in seen}
+    return {
+        name: own for name, own in patients.items() if not any(map(is_member, {name, *(e.patient_id for e in own)}))
+    }
+
+
+def held_out(bundle: Bundle, patients: Patients, judged: Collection[str]) -> Patients:
+    """All the patients, when no more of those whom the figures rest on match than would by chance."""
+    unseen, expected = unseen_by(bundle, patients), _CHANCE * len(judged)
+    matches = sum(name not in unseen for name in judged)
+    return patients if matches <= expected + 3 * expected**0.5 else unseen
 
 
 def _place(patient_id: str, size: int) -> tuple[int, int]:

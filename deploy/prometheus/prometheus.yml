@@ -15,3 +15,6 @@ scrape_configs:
         type: A
         port: 9464
         refresh_interval: 15s
+  - job_name: wardwatch-dashboard
+    static_configs:
+      - targets: ["dashboard:8480"]

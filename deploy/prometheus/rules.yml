@@ -9,6 +9,14 @@ groups:
           summary: No worker is reading forms.
           runbook: Read the intake worker's last log lines, which name the cause. If they ask for a rebuild, run `wardwatch rebuild`.
 
+      - alert: WardwatchDashboardDown
+        expr: max(up{job="wardwatch-dashboard"}) == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: No dashboard is answering, so the wards' screens show no new alerts.
+          runbook: Read the dashboard's last log lines, and start it again. Until then, `wardwatch tail alerts --new` shows the alerts.
+
       - alert: WardwatchFeedSilent
         expr: sum(rate(wardwatch_events_total[15m])) == 0
         for: 15m

@@ -37,10 +37,15 @@ class TrackedCase(msgspec.Struct, array_like=True):
     scored_digest: int = 0  # of the text that it last read
     result: Score | NotScored = "awaiting_model"
     forecasts: dict[str, float] = {}  # by model version, the last risk given before anything of the outcome was known
+    outdated: bool = False  # the result stands, but another model is now served
+
+    @property
+    def has_unread_text(self) -> bool:
+        return self.window_digest not in (0, self.scored_digest)
 
     @property
     def needs_score(self) -> bool:
-        return self.window_digest not in (0, self.scored_digest)
+        return self.outdated or self.has_unread_text
 
     @property
     def is_current(self) -> bool:

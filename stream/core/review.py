@@ -89,7 +89,7 @@ def _take_score(chart: Chart, scored: Scored, now: int) -> list[Output]:
     tracked = _case_for(chart, scored.window)
     if tracked is None or not tracked.needs_score:  # another worker may have scored it while the model ran
         return []
-    tracked.scored_digest, tracked.result = scored.window.digest, scored.result
+    tracked.scored_digest, tracked.result, tracked.outdated = scored.window.digest, scored.result, False
     return _give_score("risk", chart, tracked, scored, now)
 
 
@@ -132,7 +132,7 @@ def _track(
     before = known.pop(record.case_id, None)
     # A score stands while newer text waits for the model, but never for another hospitalization.
     if before and digest and (digest == before.scored_digest or before.record.admitted_at == record.admitted_at):
-        tracked.scored_digest, tracked.result = before.scored_digest, before.result
+        tracked.scored_digest, tracked.result, tracked.outdated = before.scored_digest, before.result, before.outdated
     if not digest:
         record.not_scored_reason = "no_text" if window else "no_admission_form"
     elif not isinstance(tracked.result, Score):
@@ -177,7 +177,7 @@ def _stays(run: Run, case: Case | None, tracked: TrackedCase | None) -> Iterable
     for stay in run.hospitalizations:
         if case is None or tracked is None or stay.start not in starts:
             yield Stay(stay, None, None)
-        elif stay is case.latest_hospitalization and isinstance(tracked.result, Score) and not tracked.needs_score:
+        elif stay is case.latest_hospitalization and isinstance(tracked.result, Score) and not tracked.has_unread_text:
             yield Stay(stay, tracked, tracked.result)
         else:
             yield Stay(stay, tracked, None)

@@ -110,9 +110,14 @@ class Board:
         return changes
 
     def forget(self, before_revision: int) -> None:
-        """Those who left the board long ago. Revisions follow the clock's milliseconds."""
+        """Those who left the board, or went stale, long ago. Revisions follow the clock's milliseconds."""
         self.refresh()
-        for patient_id in [name for name, known in self._known.items() if known.revision < before_revision]:
+        old = [name for name, known in self._known.items() if known.revision < before_revision]
+        for patient_id in old:
+            if (row := self.row(patient_key(patient_id))) and _may_have_left(row):
+                self._touch(patient_id, 0).cases.clear()
+        self.refresh()
+        for patient_id in old:
             if self.row(key := patient_key(patient_id)) is None:
                 del self._known[patient_id]
                 self._horizon = max(self._horizon, self._rows.pop(key, (0, None))[0])
@@ -147,7 +152,12 @@ class Board:
         void = known.unscored_at.get(case.case_id, 0)
         own = [s for (revision, name), s in sorted(known.scores.items()) if name == case.case_id and revision > void]
         reason = case.not_scored_reason or (None if own else "awaiting_model")
-        earlier = [s for s in own[:-1] if case.admitted_at and s.as_of >= case.admitted_at]
+        # Another model's score would show as a change in the patient.
+        earlier = [
+            s
+            for s in own[:-1]
+            if case.admitted_at and s.as_of >= case.admitted_at and s.model_version == own[-1].model_version
+        ]
         return Row(
             key=key,
             patient_id=case.patient_id,
@@ -166,6 +176,10 @@ class Board:
         )
 
 
-def _rank(row: Row) -> tuple[bool, float, str]:
+def _may_have_left(row: Row) -> bool:
+    return row.stale and row.alert is None
+
+
+def _rank(row: Row) -> tuple[bool, bool, float, str]:
     """An unknown risk goes first, where it cannot be taken for a low one."""
-    return row.state == "ventilated", -(row.score.risk if row.score else 2), row.patient_id
+    return _may_have_left(row), row.state == "ventilated", -(row.score.risk if row.score else 2), row.patient_id

@@ -15,8 +15,9 @@ from aiokafka.errors import KafkaError
 from redis.exceptions import RedisError
 
 from wardwatch.stream.core.records import AlertRecord, CaseRecord, RiskRecord
+from wardwatch.stream.core.times import MINUTE
 from wardwatch.stream.dashboard.board import Board
-from wardwatch.stream.live.store import Store
+from wardwatch.stream.live.store import LAST_LIVE_FORM, Store, wall_clock
 from wardwatch.stream.live.topics import REVISION_HEADER, WORK_LANES, connection, topic
 from wardwatch.stream.settings import Settings
 
@@ -63,8 +64,6 @@ class Feed:
             fetch_max_wait_ms=100,
             metadata_max_age_ms=30_000,
         )
-        self._forms_ends: Ends | None = None
-        self._last_form_at = -float("inf")
         self._watermarks: dict[Problem, tuple[list[str], _Watermark]] = {
             "board_behind": (self._outputs, _Watermark(self._has_read)),
             "intake_behind": ([settings.kafka.forms_topic], _Watermark(store.has_reached)),
@@ -100,6 +99,7 @@ class Feed:
                 if time.monotonic() - forgot_at > _FORGET_EVERY_SECONDS:
                     forgot_at = time.monotonic()
                     self.board.forget(round((time.time() - _REMEMBERED_SECONDS) * 1000))
+                    self._tell()
             await asyncio.sleep(0)
 
     def _take(self, record: Any) -> None:
@@ -122,7 +122,6 @@ class Feed:
             try:
                 async with asyncio.timeout(_ANSWER_SECONDS):
                     ends = {problem: await self._ends(names) for problem, (names, _) in self._watermarks.items()}
-                    found |= {"silent"} if await self._is_silent(ends["intake_behind"]) else set()
                     history = history or ends["board_behind"]
                     if found & {"loading"} and await self._has_read(history):
                         found.remove("loading")
@@ -141,10 +140,15 @@ class Feed:
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 self.uncoded = await self._store.redis.zcard(self._store.key("admitted:none"))
+                last_form_at = int(await self._store.redis.get(self._store.key(LAST_LIVE_FORM)) or 0)
                 waits = {problem: await mark.wait(ends[problem]) for problem, (_, mark) in self._watermarks.items()}
         except (RedisError, TimeoutError):
             return {"redis_down"}
-        return {problem for problem, wait in waits.items() if wait > self._settings.dashboard.behind_seconds}
+        limits = self._settings.dashboard
+        found = {problem for problem, wait in waits.items() if wait > limits.behind_seconds}
+        if wall_clock() - last_form_at > limits.silent_minutes * MINUTE:
+            found.add("silent")
+        return found
 
     async def _ends(self, names: list[str]) -> Ends:
         if not all(name in self._partitions for name in names):
@@ -157,16 +161,6 @@ class Feed:
     async def _has_read(self, ends: Ends) -> bool:
         mine = self._consumer.assignment()
         return all([p in mine and await self._consumer.position(p) >= end for p, end in ends.items() if end])
-
-    async def _is_silent(self, ends: Ends) -> bool:
-        limit = self._settings.dashboard.silent_minutes * 60
-        if self._forms_ends is None:
-            recent = await self._consumer.offsets_for_times(dict.fromkeys(ends, round((time.time() - limit) * 1000)))
-            self._last_form_at = time.monotonic() if any(recent.values()) else self._last_form_at
-        elif ends != self._forms_ends:
-            self._last_form_at = time.monotonic()
-        self._forms_ends = ends
-        return time.monotonic() - self._last_form_at > limit
 
     def _tell(self) -> None:
         told, self._news = self._news, asyncio.Event()

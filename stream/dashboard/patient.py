@@ -65,7 +65,7 @@ async def page_of(key: str, store: Store, board: Board, settings: Settings) -> P
     readable = [form for form in forms if form.event_id in in_window and form.text_digest]
     texts = dict(zip(readable, await store.texts([(patient.key, form) for form in readable]), strict=True))
     # A score's spans fit only the text that it read.
-    passages = score.passages if score and not tracked.needs_score else []
+    passages = score.passages if score and not tracked.has_unread_text else []
 
     def entry(form: Form) -> Entry:
         own = [passage for passage in passages if passage.event_id == form.event_id]
@@ -90,7 +90,7 @@ async def page_of(key: str, store: Store, board: Board, settings: Settings) -> P
         forms_left_out=len(set(case.event_ids) - shown),
         scores=[s for s in board.scores(chart.patient_id) if first_read and first_read <= s.as_of <= case.last_form_at],
         threshold=score.threshold if score and settings.alerts.threshold is None else settings.alerts.threshold,
-        being_scored=tracked.needs_score,
+        being_scored=tracked.has_unread_text,
         alerts=[alert.record for alert in chart.alerts if alert.record.admitted_at >= case.started_at],
         diagnoses=msgspec.json.decode(prediction, type=DiagnosesRecord) if prediction else None,
     )

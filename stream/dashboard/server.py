@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 
 from wardwatch.models.errors import UserError
 from wardwatch.stream.dashboard import access
@@ -65,11 +66,16 @@ def _application(ledger: Ledger, feed: Feed) -> web.Application:
         # A dashboard that has lost Kafka stays in service, so that it can say so.
         return web.Response(status=503 if "loading" in feed.problems else 200)
 
+    async def counts(request: web.Request) -> web.Response:
+        # Acknowledgements and audit entries are published from here. The other metrics are the workers'.
+        own = REGISTRY.restricted_registry(["wardwatch_alerts_total", "wardwatch_published_total"])
+        return web.Response(body=generate_latest(own), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
     app, guard = web.Application(client_max_size=_LARGEST_BODY), Guard(ledger.store, ledger.settings)
     guard.install(app)
     app.add_routes(Api(ledger, feed, guard).routes())
     app.add_routes([web.get("/", page), web.get("/healthz", alive), web.get("/readyz", ready)])
-    app.add_routes([web.static("/static", _STATIC)])
+    app.add_routes([web.get("/metrics", counts), web.static("/static", _STATIC)])
     return app
 
 

@@ -136,7 +136,7 @@ async def score_again(ledger: Ledger, version: str) -> None:
             and to_instant(case.record.started_at) > wall_clock() - (ledger.settings.text_retention_days - 1) * DAY
         ]
         for case in outdated:
-            case.scored_digest = 0
+            case.outdated = True
         if outdated:
             ledger.review(patient, urgent=False)
             request("risk", patient, urgent=False)

@@ -21,7 +21,7 @@ from wardwatch.stream.live.ledger import Ledger, letter_of
 from wardwatch.stream.live.merging import merge_patients
 from wardwatch.stream.live.precedence import Precedence
 from wardwatch.stream.live.source import Batch
-from wardwatch.stream.live.store import Partition, Patient, Progress, patient_key, wall_clock
+from wardwatch.stream.live.store import LAST_LIVE_FORM, Partition, Patient, Progress, patient_key, wall_clock
 from wardwatch.stream.live.topics import BACKFILL_HEADER
 
 BATCH_SIZE = 20_000
@@ -180,6 +180,8 @@ def _file(ledger: Ledger, patient: Patient, arrivals: list[Arrival]) -> int:
         if readable and (seconds := (retention - arrival.text_age) // SECOND) > 0:
             patient.commands.append(("SET", store.text_key(patient.key, form), event.text, "EX", seconds))
     patient.commands += [("ZADD", store.key(f"held:{hold}"), now, patient.key) for hold in holds if hold]
+    if holds - {"backfill"}:
+        patient.commands.append(("SET", store.key(LAST_LIVE_FORM), now))
     first = arrivals[0].record
     ledger.review(patient, urgent=holds != {"backfill"}, arrived_at=first and first.timestamp * 1000)
     return len(filed.accepted)

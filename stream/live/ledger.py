@@ -109,7 +109,7 @@ class Ledger:
             request("risk", patient, urgent)
         if result.visits_changed:
             request("diagnoses", patient, urgent)
-        waits = any(case.needs_score and case.is_current for case in chart.cases)
+        waits = any(case.has_unread_text and case.is_current for case in chart.cases)
         chart.waiting_since = (chart.waiting_since or min(arrived_at or now, now)) if waits else None
         indexes.update(self.store, patient, before, now)
         self.store.keep_past(patient, seal(chart, result.runs, now))

@@ -24,7 +24,7 @@ from wardwatch.stream.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_SLOW_TURN_SECONDS = 5  # however busy the worker is
+_SLOW_TURN_SECONDS = 5  # at the least, unless the fast lane never empties
 
 
 @dataclass(repr=False)

@@ -27,6 +27,7 @@ from wardwatch.stream.settings import Settings
 log = logging.getLogger(__name__)
 
 FORMAT = "1"
+LAST_LIVE_FORM = "last-live-form"  # when intake last accepted one
 REBUILDING = "rebuilding"
 # Letters that their worker has not cleared by then are sent by another.
 OUTBOX_LEASE = 5 * SECOND

@@ -8,7 +8,7 @@ from wardwatch.stream.core.chart import Coding, Hold
 from wardwatch.stream.core.times import MINUTE, SECOND
 from wardwatch.stream.live import metrics
 from wardwatch.stream.live.health import Health
-from wardwatch.stream.live.ledger import Ledger
+from wardwatch.stream.live.ledger import Ledger, request
 from wardwatch.stream.live.retry import patiently
 from wardwatch.stream.live.source import Source
 from wardwatch.stream.live.store import Partition, Patient, wall_clock
@@ -56,6 +56,9 @@ class Upkeep:
             else:
                 patient.chart.due = None
             self._ledger.review(patient, urgent=False)
+            # They are in hospital now, so they must not wait in the slow lane behind the rest of the history.
+            if hold == "backfill" and patient.chart.waiting_since:
+                request("risk", patient, urgent=True)
             return True
 
         while keys := await self._store.earliest(index, until, _AT_A_TIME):

@@ -95,3 +95,21 @@ def test_a_cursor_gives_only_what_changed_and_a_strange_one_gives_everything():
     assert all(board.since(cursor).whole for cursor in ("other-1", "", "-", first.cursor + "9" * 5000))
     board.forget(ward.chart.revision + 1)
     assert board.since(first.cursor).whole and not board.since(changes.cursor).whole and board.scores("p") == []
+
+
+def test_a_change_of_model_is_not_shown_as_a_change_in_the_patient():
+    ward = Published().receive(ADMISSION).score(0.2)
+    (case,) = ward.chart.cases
+    case.outdated = True
+    assert [row.score.risk for row in ward.review().rows] == [0.2] and not case.has_unread_text
+    assert [(row.score.risk, row.previous_risk) for row in ward.score(0.35, "next").rows] == [(0.35, None)]
+    assert not ward.chart.cases[0].needs_score
+
+
+def test_a_patient_whose_discharge_was_lost_leaves_the_board_in_the_end():
+    ward = Published().receive(ADMISSION, form("stay", 5)).score(0.2).at(24 * 11)
+    board = board_of(ward.published)
+    board.forget(ward.chart.revision)
+    assert [row.stale for row in board.since(None).patients] == [True]
+    board.forget(ward.chart.revision + 1)
+    assert board.since(None).patients == []

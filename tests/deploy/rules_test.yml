@@ -109,3 +109,12 @@ tests:
     promql_expr_test:
       - {eval_time: 10m, expr: 'count(ALERTS{alertname="WardwatchModelRefused",alertstate="firing"})', exp_samples: []}
       - {eval_time: 15m, expr: 'count(ALERTS{alertname="WardwatchModelRefused",alertstate="firing"})', exp_samples: [{value: 1}]}
+
+  - name: WardwatchDashboardDown fires when the last dashboard has gone
+    interval: 1m
+    input_series:
+      - {series: 'up{job="wardwatch-dashboard",instance="a"}', values: 0x20}
+      - {series: 'up{job="wardwatch-dashboard",instance="b"}', values: 1x10 0x10}
+    promql_expr_test:
+      - {eval_time: 10m, expr: 'count(ALERTS{alertname="WardwatchDashboardDown",alertstate="firing"})', exp_samples: []}
+      - {eval_time: 15m, expr: 'count(ALERTS{alertname="WardwatchDashboardDown",alertstate="firing"})', exp_samples: [{value: 1}]}

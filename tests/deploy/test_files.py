@@ -42,7 +42,8 @@ def test_compose_reads_its_file_and_wardwatch_reads_what_it_would_be_given(tmp_p
     for name in ("intake", "scorer", "scorer-gpu", "dashboard"):
         assert build_parser().parse_args(services[name]["command"]).command in ("worker", "dashboard")
         assert load_settings(environment=services[name]["environment"]).broker == "kafka:9092"
-    (scrape,) = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yml").read_text())["scrape_configs"]
+    scrape, dashboard = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yml").read_text())["scrape_configs"]
     workers = {name for name, service in services.items() if "worker" in (service.get("command") or ())}
     assert set(scrape["dns_sd_configs"][0]["names"]) == workers
+    assert dashboard["static_configs"] == [{"targets": [f"dashboard:{services['dashboard']['ports'][0]['target']}"]}]
     assert services["kafka"]["image"].endswith(programs.KAFKA_VERSION)

@@ -127,3 +127,15 @@ def test_it_serves_tls(site, tmp_path):
     connection.request("POST", "/api/login", json.dumps({"token": site.token("remote")}), {"X-Wardwatch": "1"})
     cookie = connection.getresponse().headers["Set-Cookie"]
     assert all(part in cookie for part in ("Secure", "HttpOnly", "SameSite=Strict"))
+
+
+def test_a_feed_of_only_rejects_and_back_fill_is_silent(cluster):
+    cluster.start(), cluster.dashboard()
+    cluster.send([b"not an event"])
+    cluster.send([recent("visit", 1)], backfill=True)
+    cluster.settle()
+    cluster.dashboards[0].ready()
+    login = {"Authorization": f"Bearer {cluster.token('pager')}"}
+    assert json.load(ask(cluster, "/api/board", login))["problems"] == ["silent"]
+    cluster.send([recent("visit", 0)])
+    wait_for(lambda: not json.load(ask(cluster, "/api/board", login))["problems"])

@@ -80,6 +80,7 @@ def test_from_a_published_admission_to_its_alert_on_screen_and_its_acknowledgeme
     expect(row_of(page, MARKUP)).to_contain_text("Acknowledgedby night nurse")
     last = [alert for alert in alerting.records("alerts") if alert["patient_id"] == MARKUP][-1]
     assert (last["state"], last["acknowledged_by"]) == ("acknowledged", "night nurse")
+    wait_for(lambda: alerting.dashboards[0].metric('wardwatch_alerts_total{state="acknowledged"}') == 1)
 
     page.get_by_role("link", name=MARKUP).click()
     expect(page.get_by_role("img", name="Risk over time")).to_be_visible()
@@ -120,7 +121,7 @@ def test_a_full_hospital_and_every_way_of_not_being_live(cluster, page):
     server = cluster.dashboard(**impatient).ready()
     sign_in(page, cluster, server)
     warning = page.locator("#warning")
-    expect(warning).to_contain_text("No forms have arrived")
+    expect(warning).to_contain_text("No usable forms have arrived")
     cluster.send(recent("admission", 1, PNEUMONIA, patient_id=f"p{n:04}") for n in range(2000))
     expect(warning).to_contain_text("not being processed")
     worker = cluster.start()

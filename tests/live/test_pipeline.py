@@ -11,7 +11,8 @@ from benchmarks.cluster import Cluster, wait_for
 from benchmarks.faulty_worker import POISON
 from tests.helpers import PNEUMONIA, form, recent, wardwatch, write_lines
 from wardwatch.stream.live import clients
-from wardwatch.stream.live.topics import connection
+from wardwatch.stream.live.store import patient_key
+from wardwatch.stream.live.topics import WORK_LANES, connection
 
 
 def test_two_workers_give_what_replay_gives_with_one_killed_on_the_way(cluster, models, both_models):
@@ -147,6 +148,14 @@ def test_backfill_alerts_only_for_those_still_in_hospital_and_does_not_hold_up_t
         cluster.settle("risk")
         alerts = sorted(cluster.records("alerts"), key=lambda alert: alert["at"])
         assert [(alert["patient_id"], alert["state"]) for alert in alerts] == [("live", "raised"), ("stays", "raised")]
+
+
+def test_those_still_in_hospital_go_ahead_of_the_history_once_a_backfill_ends(cluster):
+    cluster.start().ready()
+    admissions = [recent("admission", 60, PNEUMONIA, patient_id=name) for name in ("left", "stays")]
+    cluster.send([*admissions, recent("discharge", 5, patient_id="left")], backfill=True)
+    cluster.settle()
+    assert [message.key.decode() for message in cluster.messages(WORK_LANES["risk"][0])] == [patient_key("stays")]
 
 
 def test_after_an_outage_only_those_still_at_risk_get_an_alert_and_only_one(alerting, models):

@@ -5,7 +5,12 @@ import torch
 
 from tests.helpers import read_lines
 from wardwatch.cli.main import main
+from wardwatch.models.bundle import load_bundle
+from wardwatch.models.roles import read_roles
+from wardwatch.stream.settings import Settings
+from wardwatch.training.histories import lot, read_patients
 from wardwatch.training.loop import Checkpoint, linear_schedule, optimise
+from wardwatch.training.membership import held_out, unseen_by
 
 TINY = ["--base", "fresh", "--max-tokens", "600", "--epochs", "1"]
 
@@ -76,6 +81,27 @@ def test_pretrain_then_fine_tune_then_evaluate_and_replay(hospitals, tmp_path):
         alert["passages"] and alert["risk"] >= manifest(risk)["config"]["threshold"] for alert in raised
     )
     assert all(len(record["predictions"]) == 30 for record in read_lines(tmp_path / "diagnoses.jsonl"))
+
+
+def test_held_out_figures_are_over_the_test_share_alone(hospitals, tmp_path):
+    run("train", "risk", "--events", hospitals[0], "--out", "risk", *TINY, "--max-tokens", 64, "--test-share", 0.3)
+    patients, bundle = read_patients(hospitals[:1], Settings()), load_bundle(tmp_path / "risk", "risk")
+    share = {name for name in patients if lot(name, -1) < 0.3}
+    unseen = unseen_by(bundle, patients).keys()
+    assert unseen <= share and len(unseen) > 0.85 * len(share)
+    strangers = {f"stranger {number}": [] for number in range(50_000)}
+    assert held_out(bundle, strangers, strangers) == strangers
+    assert held_out(bundle, strangers | patients, patients).keys() & patients.keys() == unseen
+
+
+def test_a_diagnosis_model_is_promoted_only_if_it_is_no_worse(hospitals, tmp_path):
+    for name, epochs in (("served", 1), ("better", 30), ("worse", 2)):
+        run("train", "diagnoses", "--events", hospitals[0], "--out", name, "--epochs", epochs)
+    given = "--events", hospitals[1], "--diagnosis-model", "served"
+    run("model", "promote", "better", *given)
+    with pytest.raises(SystemExit, match="worse in accuracy@5"):
+        run("model", "promote", "worse", *given)
+    assert read_roles(tmp_path / "served").active == load_bundle(tmp_path / "better", "diagnoses").version
 
 
 def test_the_papers_recipes_run_with_their_switches(hospitals, tmp_path):

@@ -40,6 +40,7 @@ class Cohort:
     flow: Counter[str] = field(default_factory=Counter)  # how many cases there were, and why each was left out
     outcomes: int = 0  # among all cases, whether or not they became examples
     admissions: int = 0  # for any cause
+    patient_ids: list[str] = field(default_factory=list)  # whether or not they have a case
     rules: Counter[tuple[int, str]] = field(default_factory=Counter)  # how many runs each rule treated in each way
 
 
@@ -48,7 +49,7 @@ _COVID = ("10:U071", "10:U072")
 
 
 def build_cohort(patients: Patients, rules: Rules, admission_only: bool = False) -> Cohort:
-    cohort = Cohort()
+    cohort = Cohort(patient_ids=list(patients))
     for events in patients.values():
         for run in runs_of(events, rules):
             steps: list[Step] = []

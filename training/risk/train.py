@@ -66,20 +66,21 @@ def train_risk(
         )
     counts = {"training": len(training), "validation": len(validation), "flow": dict(cohort.flow)}
     bundle = model.to_bundle({"recipe": asdict(recipe), "cases": counts, "validation": report})
-    if test := [example for example in cohort.examples if _is_for_test(example, recipe)]:
+    if test := [example for example in cohort.examples if _is_for_test(example.patient_id, recipe)]:
         bundle.training["test"] = measure_moments(RiskModel.from_bundle(bundle, device), test)
-    return record_patients(bundle, {example.patient_id for example in (*training, *validation)})
+    # Those with no case too: left among the held-out patients, they would thin out the alerts per admission.
+    return record_patients(bundle, [name for name in cohort.patient_ids if not _is_for_test(name, recipe)])
 
 
-def _is_for_test(example: Example, recipe: Recipe) -> bool:
+def _is_for_test(patient_id: str, recipe: Recipe) -> bool:
     """Whatever the seed, so that a model and its successor leave out the same patients."""
-    return lot(example.patient_id, -1) < recipe.test_share
+    return lot(patient_id, -1) < recipe.test_share
 
 
 def split(cohort: Cohort, recipe: Recipe) -> tuple[list[Example], list[Example]]:
     """By patient, with the same share held out of those with an outcome and those without."""
     worst: dict[str, bool] = {}
-    usable = [example for example in cohort.examples if not _is_for_test(example, recipe)]
+    usable = [example for example in cohort.examples if not _is_for_test(example.patient_id, recipe)]
     for example in usable:
         worst[example.patient_id] = worst.get(example.patient_id, False) or example.outcome
     held: set[str] = set()

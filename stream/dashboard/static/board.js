@@ -81,9 +81,10 @@ function draw() {
   }
   const sought = byId("search").value.trim().toLowerCase();
   rows = rows.filter((row) => row.patient_id.toLowerCase().includes(sought));
-  const loading = !all.length && ward.liveAt === null && ward.problems.some((name) => name !== "silent");
+  const neverLive = ward.liveAt === null && ward.problems.some((name) => name !== "silent");
+  const loading = !all.length && (neverLive || ward.problems.includes("loading"));
   TILES.forEach(([, symbol, test], index) => {
-    const number = rows.filter(test).length;
+    const number = rows.filter((row) => test(row) && sectionOf(row) !== "stale").length;
     tiles[index].firstChild.textContent = loading ? "–" : number.toLocaleString();
     tiles[index].className = `tile ${number && symbol ? symbol : ""}`;
     tiles[index].setAttribute("aria-pressed", index === chosenTile);

@@ -16,7 +16,7 @@ export const PROBLEMS = {
   board_behind: "This board is running behind.",
   intake_behind: "New forms are not being processed in time.",
   scoring_behind: "New forms are not being scored in time.",
-  silent: "No forms have arrived from the hospital lately.",
+  silent: "No usable forms have arrived from the hospital lately.",
 };
 
 // Never 0% or 100%: no score is that sure.
