@@ -84,19 +84,17 @@ def one_by_one(model, sequences: list[torch.Tensor], device: torch.device):
 
 
 def onnx_runtime(stock: Stock, folder: str):
+    """Two graphs, since the one traced on several windows fails on a single window."""
     import onnxruntime
 
-    path = str(Path(folder) / "model.onnx")
-    stock.model.config.onnx_export = True
-    try:
-        example = (torch.randint(1000, 2000, (1, 1024)),)
-        torch.onnx.export(stock, example, path, input_names=["ids"], dynamic_axes={"ids": {1: "length"}}, dynamo=False)
-    finally:
-        stock.model.config.onnx_export = False
-    options = onnxruntime.SessionOptions()
+    options, sessions = onnxruntime.SessionOptions(), {}
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(path, options)
-    return lambda ids: torch.from_numpy(session.run(None, {"ids": ids.numpy()})[0])
+    (stock := copy.deepcopy(stock)).model.config.onnx_export = True
+    for length in (512, 1024):
+        path, example = str(Path(folder) / f"{length}.onnx"), (torch.randint(1000, 2000, (1, length)),)
+        torch.onnx.export(stock, example, path, input_names=["ids"], dynamic_axes={"ids": {1: "length"}}, dynamo=False)
+        sessions[length] = onnxruntime.InferenceSession(path, options)
+    return lambda ids: torch.from_numpy(sessions[min(ids.shape[1], 1024)].run(None, {"ids": ids.numpy()})[0])
 
 
 def packed(network: RiskNetwork, sequences: list[torch.Tensor], device: torch.device):
@@ -160,9 +158,8 @@ def main() -> None:
     lengths[-1] = max(lengths[-1], LENGTH_QUANTILES[0.99])
     sequences = [torch.randint(1000, 30000, (round(length),)) for length in lengths]
     print(f"{hardware(device)}; {count} cases, of lengths {[len(ids) for ids in sequences[:: max(1, count // 8)]]}")
-    # A bundle serves int8 only if it kept the validation risks, so the figure that always holds is bf16's.
-    native = kernels.fast_precisions(device)
-    serving = "bf16" if "bf16" in native else native[0]
+    # What a bundle serves when it has kept the validation risks; `benchmarks.precision` checks that on a trained one.
+    serving = kernels.fast_precisions(device)[0]
     ratios = []
     for name in options.models:
         seconds, exact, error = {}, None, {}

@@ -88,11 +88,11 @@ def _band(reach: int, lead: int, dtype: torch.dtype) -> Tensor:
         return torch.zeros(hidden.shape, dtype=dtype).masked_fill(hidden, -torch.inf)
 
 
-def global_attention(queries: Tensor, tokens: Tensor, packing: Packing, gates: Tensor | None = None) -> Tensor:
+def global_attention(queries: Tensor, tokens: Tensor, lengths: list[int], gates: Tensor | None = None) -> Tensor:
     """Each first token's weighted mean of its sequence, by head: [B, heads, H] over [T, H] -> [B, heads, H].
 
     `gates` [T] is added to the scores. Its gradient says what each token does to the result.
     """
-    biases = gates.split(packing.lengths) if gates is not None else [0.0] * len(queries)
-    rows = zip(queries, tokens.split(packing.lengths), biases, strict=True)
+    biases = gates.split(lengths) if gates is not None else [0.0] * len(queries)
+    rows = zip(queries, tokens.split(lengths), biases, strict=True)
     return torch.stack([(query @ own.T + bias).softmax(-1).to(own.dtype) @ own for query, own, bias in rows])

@@ -60,12 +60,12 @@ class RiskNetwork(nn.Module):
 
         Only the first token's path is run again, so this costs a small part of a forward pass.
         """
-        packing = Packing([len(layer_inputs[0])], layer_inputs[0].device)
+        lengths = [len(layer_inputs[0])]
         with torch.enable_grad():
-            gates = torch.zeros(packing.lengths, device=packing.starts.device, requires_grad=True)
+            gates = torch.zeros(lengths, device=layer_inputs[0].device, requires_grad=True)
             first = layer_inputs[0][:1]
             for index, x in enumerate(layer_inputs):
-                first = self.encoder.layer(index).first_tokens(first, x, packing, gates)
+                first = self.encoder.layer(index).first_tokens(first, x, lengths, gates)
             return torch.autograd.grad(self.logits(first).sum(), gates)[0]
 
 

@@ -13,6 +13,9 @@ from wardwatch.models.longformer.tokens import Batch
 
 Precision = Literal["fp32", "bf16", "int8"]
 _TYPICAL_TOKENS = 800
+# How much of the channels' unevenness int8 moves from inputs into weights. An even share starves the inputs after GELU.
+_SMOOTHING = 0.75
+_OUTLIER_CHANNELS = 16
 
 
 def fast_precisions(device: torch.device) -> list[Precision]:
@@ -49,9 +52,12 @@ def prepare(network: RiskNetwork, device: torch.device, precision: Precision, ra
     dtype = torch.bfloat16 if precision == "bf16" or (precision == "int8" and has_fast_bf16(device)) else torch.float32
     if device.type == "cpu" and torch.backends.mkldnn.is_available():
         for name, projection in _bulk_projections(network).items():
-            projection.kernel = (
-                _int8(projection, ranges[name], dtype) if precision == "int8" else _packed(projection, dtype)
-            )
+            if precision != "int8":
+                projection.kernel = _packed(projection, dtype)
+            elif name.endswith(".down"):
+                projection.kernel = _int8_sparing_outliers(projection, ranges[name], dtype)
+            else:
+                projection.kernel = _int8(projection, projection.weight.float(), ranges[name], dtype)
     network.encoder.to(dtype)
 
 
@@ -67,16 +73,24 @@ def _packed(projection: Projection, dtype: torch.dtype) -> Callable[[Tensor], Te
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, bias, *activation)
 
 
-def _int8(projection: Projection, seen: Tensor, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+def _int8_sparing_outliers(projection: Projection, seen: Tensor, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    """After GELU, a handful of channels would cause most of the network's rounding error. They stay in float."""
+    weight = projection.weight.float()
+    outliers = ((seen[1] - seen[0]) * weight.abs().amax(0)).topk(_OUTLIER_CHANNELS).indices
+    exact = weight[:, outliers].T.to(dtype).contiguous()
+    rest = _int8(projection, weight.index_fill(1, outliers, 0), seen.index_fill(1, outliers, 0), dtype)
+    return lambda x: rest(x).addmm_(x[:, outliers], exact)
+
+
+def _int8(projection: Projection, weight: Tensor, seen: Tensor, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
     """Fixed scales, so that a case's score cannot depend on what else is in its batch.
 
     A few channels of a BERT carry values far beyond the rest. Each channel is centred, and its range is shared
     between input and weight (as in SmoothQuant), so that neither wastes its 8 bits on those few.
     """
-    weight = projection.weight.float()
     low, high = seen
     span = (high - low).clamp(min=1e-4) * 1.1
-    step = (span / weight.abs().amax(0).clamp(min=1e-5)).sqrt()
+    step = span**_SMOOTHING / weight.abs().amax(0).clamp(min=1e-5) ** (1 - _SMOOTHING)
     step *= (span / step).max() / 255
     zero = (127.5 - (low + high) / 2 / step).round()  # the level that stands for 0, by channel
     scaled = weight * step

@@ -146,3 +146,33 @@ def test_the_passage_that_raises_the_risk_is_named(bundle):
     texts = ("Calm. The chest is clear.", "Cough for 2 days.\nCRP 200. Calm.")
     top = model.score([Reading(texts, False)], explain_from=0)[0].passages[0]
     assert texts[top.text][top.start : top.end] == "CRP 200."
+
+
+@pytest.mark.skipif("int8" not in kernels.fast_precisions(CPU), reason="this CPU has no int8 arithmetic")
+def test_a_few_huge_channels_do_not_drown_the_others_in_int8():
+    torch.manual_seed(0)
+    network = RiskNetwork(fresh_base(TEXTS, hidden=64, layers=2).model.encoder, 0)
+    down = network.encoder.layer(0).down
+    x = torch.rand(200, down.in_features)
+    x[0, :4] = 5000
+    ranges = {}
+    for name, part in network.encoder.layers[:-1].named_modules():
+        if hasattr(part, "kernel"):
+            ranges[name] = torch.stack(x[:, : part.in_features].aminmax(dim=0))
+    expected = down(x).detach()[1:]
+    kernels.prepare(network, CPU, "int8", ranges)
+    found = down(x.to(down.weight.dtype), bulk=True).float()[1:]
+    assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.parametrize("precision", [p for p in kernels.fast_precisions(CPU) if p != "fp32"])
+def test_coarse_arithmetic_rounds_a_case_the_same_in_any_batch(precision):
+    """Wide enough, and with enough cases, for a product's order of summing to show."""
+    torch.manual_seed(0)
+    base = fresh_base(TEXTS, hidden=256, layers=2)
+    network, no_names = RiskNetwork(base.model.encoder, 0).eval(), QuantityTable.fit([])
+    tokens = [TextEncoder(base.tokenizer, network.encoder.shape, no_names, 8192).encode([own[:60]]) for own in TEXTS]
+    together = Batch.pack(tokens, CPU)
+    kernels.prepare(network, CPU, precision, kernels.measure_ranges(network, [together]))
+    alone = torch.cat([network(Batch.pack([own], CPU)) for own in tokens])
+    torch.testing.assert_close(network(together), alone, atol=1e-6, rtol=0)
