@@ -6,7 +6,7 @@ from wardwatch.stream.core.chart import Chart, file_events, note_arrival
 from wardwatch.stream.core.forms import Event
 from wardwatch.stream.core.kinds import WINDOW_KINDS
 from wardwatch.stream.core.review import review
-from wardwatch.stream.live.store import wall_clock
+from wardwatch.stream.live.clock import wall_clock
 from wardwatch.stream.settings import load_settings
 
 settings = load_settings()

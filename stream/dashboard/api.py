@@ -20,8 +20,8 @@ from wardwatch.stream.dashboard.guard import Guard
 from wardwatch.stream.dashboard.patient import page_of
 from wardwatch.stream.live import audit
 from wardwatch.stream.live.acknowledgement import acknowledge
+from wardwatch.stream.live.clock import wall_clock
 from wardwatch.stream.live.ledger import Ledger
-from wardwatch.stream.live.store import wall_clock
 
 Body = TypeVar("Body")
 

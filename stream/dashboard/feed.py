@@ -17,7 +17,8 @@ from redis.exceptions import RedisError
 from wardwatch.stream.core.records import AlertRecord, CaseRecord, RiskRecord
 from wardwatch.stream.core.times import MINUTE
 from wardwatch.stream.dashboard.board import Board
-from wardwatch.stream.live.store import LAST_LIVE_FORM, Store, wall_clock
+from wardwatch.stream.live.clock import wall_clock
+from wardwatch.stream.live.store import LAST_LIVE_FORM, Store
 from wardwatch.stream.live.topics import REVISION_HEADER, WORK_LANES, connection, topic
 from wardwatch.stream.settings import Settings
 

@@ -3,8 +3,9 @@
 from wardwatch.stream.core import alerts
 from wardwatch.stream.core.records import Output
 from wardwatch.stream.live import audit
+from wardwatch.stream.live.clock import wall_clock
 from wardwatch.stream.live.ledger import Ledger, letter_of
-from wardwatch.stream.live.store import Patient, wall_clock
+from wardwatch.stream.live.store import Patient
 
 
 async def acknowledge(ledger: Ledger, key: str, alert_id: str, user: str, seen_revision: int | None = None) -> bool:

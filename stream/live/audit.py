@@ -4,8 +4,9 @@ import uuid
 
 from wardwatch.stream.core.records import AuditAction, AuditRecord, Output
 from wardwatch.stream.core.times import to_datetime
+from wardwatch.stream.live.clock import wall_clock
 from wardwatch.stream.live.ledger import letter_of
-from wardwatch.stream.live.store import Parcel, Store, wall_clock
+from wardwatch.stream.live.store import Parcel, Store
 from wardwatch.stream.live.topics import Letter
 
 

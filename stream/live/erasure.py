@@ -4,9 +4,10 @@ import msgspec
 
 from wardwatch.stream.core.chart import Chart
 from wardwatch.stream.live import clients
+from wardwatch.stream.live.clock import wall_clock
 from wardwatch.stream.live.ledger import Ledger
 from wardwatch.stream.live.merging import load_related
-from wardwatch.stream.live.store import Patient, wall_clock
+from wardwatch.stream.live.store import Patient
 from wardwatch.stream.live.topics import ERASED, Letter, topic
 from wardwatch.stream.settings import Settings
 

@@ -16,10 +16,11 @@ from wardwatch.stream.core.records import Output
 from wardwatch.stream.core.review import Scored, take_shadow_score, unscored_windows
 from wardwatch.stream.core.times import DAY, SECOND, to_instant
 from wardwatch.stream.live import indexes, metrics
+from wardwatch.stream.live.clock import wall_clock
 from wardwatch.stream.live.ledger import Ledger, letter_of, request
 from wardwatch.stream.live.retry import patiently
 from wardwatch.stream.live.source import Batch
-from wardwatch.stream.live.store import Patient, wall_clock
+from wardwatch.stream.live.store import Patient
 from wardwatch.stream.logs import stack_of
 from wardwatch.stream.scoring import Models, predict_diagnoses, score_windows, whole_history
 

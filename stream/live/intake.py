@@ -17,11 +17,12 @@ from wardwatch.stream.core.sealing import breaks_seal
 from wardwatch.stream.core.times import DAY, MINUTE, SECOND
 from wardwatch.stream.formats.messages import decode
 from wardwatch.stream.live import metrics
+from wardwatch.stream.live.clock import wall_clock
 from wardwatch.stream.live.ledger import Ledger, letter_of
 from wardwatch.stream.live.merging import merge_patients
 from wardwatch.stream.live.precedence import Precedence
 from wardwatch.stream.live.source import Batch
-from wardwatch.stream.live.store import LAST_LIVE_FORM, Partition, Patient, Progress, patient_key, wall_clock
+from wardwatch.stream.live.store import LAST_LIVE_FORM, Partition, Patient, Progress, patient_key
 from wardwatch.stream.live.topics import BACKFILL_HEADER
 
 BATCH_SIZE = 20_000

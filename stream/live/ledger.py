@@ -13,9 +13,10 @@ from wardwatch.stream.core.review import Scored, review
 from wardwatch.stream.core.sealing import seal
 from wardwatch.stream.formats import fhir_output
 from wardwatch.stream.live import indexes, metrics
+from wardwatch.stream.live.clock import wall_clock
 from wardwatch.stream.live.retry import patiently
 from wardwatch.stream.live.sender import Sender
-from wardwatch.stream.live.store import Parcel, Partition, Patient, Progress, Store, open_store, wall_clock
+from wardwatch.stream.live.store import Parcel, Partition, Patient, Progress, Store, open_store
 from wardwatch.stream.live.topics import COMPACTED_OUTPUTS, WORK_LANES, Letter
 from wardwatch.stream.settings import Settings
 

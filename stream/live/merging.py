@@ -6,8 +6,9 @@ from itertools import chain
 from wardwatch.stream.core.chart import Chart, Link
 from wardwatch.stream.core.kinds import WINDOW_KINDS
 from wardwatch.stream.core.merges import current_chart, members_of, merge
+from wardwatch.stream.live.clock import wall_clock
 from wardwatch.stream.live.ledger import Ledger
-from wardwatch.stream.live.store import Patient, Store, open_store, patient_key, wall_clock
+from wardwatch.stream.live.store import Patient, Store, open_store, patient_key
 from wardwatch.stream.settings import Settings
 
 

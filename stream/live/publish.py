@@ -16,7 +16,7 @@ from wardwatch.stream.core.forms import Form
 from wardwatch.stream.core.times import HOUR, to_datetime
 from wardwatch.stream.formats.files import read_events, read_messages
 from wardwatch.stream.live import clients
-from wardwatch.stream.live.store import wall_clock
+from wardwatch.stream.live.clock import wall_clock
 from wardwatch.stream.live.topics import BACKFILL_HEADER
 from wardwatch.stream.settings import Settings
 

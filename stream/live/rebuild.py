@@ -14,10 +14,11 @@ from wardwatch.stream.core.records import AlertRecord, Output
 from wardwatch.stream.formats.files import progress, read_events
 from wardwatch.stream.formats.messages import decode
 from wardwatch.stream.live import clients
+from wardwatch.stream.live.clock import wall_clock
 from wardwatch.stream.live.erasure import Erasure, apply_erasure, read_erasures
 from wardwatch.stream.live.intake import COMMIT_SIZE, Arrival, file_arrivals
 from wardwatch.stream.live.ledger import Ledger, request
-from wardwatch.stream.live.store import FORMAT, OUTBOX_LEASE, REBUILDING, Patient, Progress, patient_key, wall_clock
+from wardwatch.stream.live.store import FORMAT, OUTBOX_LEASE, REBUILDING, Patient, Progress, patient_key
 from wardwatch.stream.live.topics import WORK_LANES, Letter, topic
 from wardwatch.stream.settings import Settings
 

@@ -1,7 +1,6 @@
 """What is kept in Redis, and under which keys. Keys hold a hash of the patient's id, never the id."""
 
 import logging
-import time
 import zlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -21,6 +20,7 @@ from wardwatch.stream.core.forms import Form
 from wardwatch.stream.core.ids import stable_id
 from wardwatch.stream.core.sealing import Past, unseal
 from wardwatch.stream.core.times import SECOND
+from wardwatch.stream.live.clock import wall_clock
 from wardwatch.stream.live.topics import Letter
 from wardwatch.stream.settings import Settings
 
@@ -76,10 +76,6 @@ class Progress(msgspec.Struct):
 
     floor: int
     end: int
-
-
-def wall_clock() -> int:
-    return time.time_ns() // 1000
 
 
 def patient_key(patient_id: str) -> str:

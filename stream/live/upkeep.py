@@ -7,11 +7,12 @@ from typing import get_args
 from wardwatch.stream.core.chart import Coding, Hold
 from wardwatch.stream.core.times import MINUTE, SECOND
 from wardwatch.stream.live import metrics
+from wardwatch.stream.live.clock import wall_clock
 from wardwatch.stream.live.health import Health
 from wardwatch.stream.live.ledger import Ledger, request
 from wardwatch.stream.live.retry import patiently
 from wardwatch.stream.live.source import Source
-from wardwatch.stream.live.store import Partition, Patient, wall_clock
+from wardwatch.stream.live.store import Partition, Patient
 
 log = logging.getLogger(__name__)
 
