@@ -11,7 +11,6 @@ from typing import NamedTuple
 from wardwatch.models.errors import UserError
 
 PACKAGED = Path(__file__).with_name("ontology.json.gz")
-LABEL_SETS = ("icd9-sections", "ccs")
 ROOT = ""
 MAX_DEPTH = 4
 
