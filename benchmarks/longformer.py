@@ -158,8 +158,9 @@ def main() -> None:
     lengths[-1] = max(lengths[-1], LENGTH_QUANTILES[0.99])
     sequences = [torch.randint(1000, 30000, (round(length),)) for length in lengths]
     print(f"{hardware(device)}; {count} cases, of lengths {[len(ids) for ids in sequences[:: max(1, count // 8)]]}")
-    # What a bundle serves when it has kept the validation risks; `benchmarks.precision` checks that on a trained one.
-    serving = kernels.fast_precisions(device)[0]
+    # A bundle serves int8 only if it kept the validation risks, so the figure that always holds is bf16's.
+    native = kernels.fast_precisions(device)
+    serving = "bf16" if "bf16" in native else native[0]
     ratios = []
     for name in options.models:
         seconds, exact, error = {}, None, {}
@@ -195,6 +196,7 @@ def main() -> None:
                 "stock_ratio": stock / ours,
                 "best_peer_ratio": best / ours,
             }
+            | ({"int8_stock_ratio": stock / seconds["Wardwatch int8"]} if "int8" in native else {})
         )
     print(json.dumps({key: round(min(own[key] for own in ratios), 2) for key in ratios[0]} | {"serving": serving}))
 
