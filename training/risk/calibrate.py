@@ -14,7 +14,6 @@ from wardwatch.models.inputs import Reading
 from wardwatch.models.longformer import kernels
 from wardwatch.models.longformer.model import Calibration, RiskModel
 from wardwatch.models.longformer.tokens import Batch, Tokens
-from wardwatch.training.risk.examples import Example
 from wardwatch.training.risk.recipes import Recipe
 
 # What faster arithmetic may cost.
@@ -58,28 +57,22 @@ def choose_threshold(peaks: np.ndarray, outcomes: np.ndarray, recipe: Recipe) ->
     return float(ranked[allowed[-1]])
 
 
-def peak_risks(model: RiskModel, examples: Sequence[Example]) -> np.ndarray:
-    risks = iter(model.score([reading for example in examples for reading in example.distinct_readings]))
-    return np.array([max(next(risks).risk for _ in example.distinct_readings) for example in examples])
-
-
 def check_precisions(
-    model: RiskModel, training: Sequence[Tokens], readings: Sequence[Reading], outcomes: np.ndarray
+    model: RiskModel, training: Sequence[Tokens], readings: Sequence[Reading], logits: np.ndarray, outcomes: np.ndarray
 ) -> dict[str, Any]:
-    """Allow each faster arithmetic that this machine has, if it keeps the validation risks and their ranking."""
+    """Allow each faster arithmetic that this machine has, if it keeps the risks that fp32's `logits` give, in order."""
     sample = training[: len(within_budget([len(tokens) for tokens in training], _RANGE_TOKENS)[0])]
     model.ranges = kernels.measure_ranges(model.network, (Batch.pack([tokens], model.device) for tokens in sample))
     count = len(within_budget([sum(map(len, reading.texts)) for reading in readings], _CHECK_CHARACTERS)[0])
     bundle = model.to_bundle({})
     checks: dict[str, Any] = {}
-    risks = {
-        precision: np.array(
+    exact = np.array(
+        [model.calibration.risk(*own, r.at_admission) for own, r in zip(logits[:count], readings[:count], strict=True)]
+    )
+    for precision in kernels.fast_precisions(model.device)[:-1]:
+        fast = np.array(
             [r.risk for r in RiskModel.from_bundle(bundle, model.device, precision).score(readings[:count])]
         )
-        for precision in kernels.fast_precisions(model.device)
-    }
-    exact = risks.pop("fp32")
-    for precision, fast in risks.items():
         change = float(np.abs(fast - exact).max())
         loss = float(roc_auc_score(outcomes[:count], exact) - roc_auc_score(outcomes[:count], fast))
         checks[precision] = {"largest_risk_change": change, "auroc_loss": loss}

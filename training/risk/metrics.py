@@ -5,20 +5,27 @@ from typing import Any
 
 import numpy as np
 
+from wardwatch.models.inputs import Reading
 from wardwatch.models.longformer.model import RiskModel
 from wardwatch.stream.accuracy import measure
 from wardwatch.training.risk.examples import MOMENTS, Example
 
 
-def risks_at(model: RiskModel, examples: Sequence[Example], moment: str) -> tuple[list[Example], np.ndarray]:
-    scored = [example for example in examples if moment in example.readings]
-    return scored, np.array([risk.risk for risk in model.score([example.readings[moment] for example in scored])])
+def risks_by_moment(model: RiskModel, examples: Sequence[Example]) -> list[dict[str, float]]:
+    """A window that is the same at both moments is scored once."""
+    wanted = [{moment: Reading(tuple(r.texts), r.at_admission) for moment, r in e.readings.items()} for e in examples]
+    readings = list(dict.fromkeys(reading for own in wanted for reading in own.values()))
+    scores = dict(zip(readings, model.score(readings), strict=True))
+    return [{moment: scores[reading].risk for moment, reading in own.items()} for own in wanted]
 
 
-def measure_moments(model: RiskModel, examples: Sequence[Example]) -> dict[str, Any]:
-    results = {moment: risks_at(model, examples, moment) for moment in MOMENTS}
+def measure_moments(examples: Sequence[Example], risks: Sequence[dict[str, float]]) -> dict[str, Any]:
+    outcomes = np.array([example.outcome for example in examples])
     return {
-        moment: measure(np.array([e.outcome for e in scored]), risks) for moment, (scored, risks) in results.items()
+        moment: measure(
+            outcomes[[moment in own for own in risks]], np.array([own[moment] for own in risks if moment in own])
+        )
+        for moment in MOMENTS
     }
 
 

@@ -27,7 +27,7 @@ from wardwatch.training.membership import record_patients
 from wardwatch.training.risk import calibrate
 from wardwatch.training.risk.direct import fit_direct
 from wardwatch.training.risk.examples import Cohort, Example, readings_and_outcomes
-from wardwatch.training.risk.metrics import measure_moments
+from wardwatch.training.risk.metrics import measure_moments, risks_by_moment
 from wardwatch.training.risk.recipes import FRESH_BASE, Recipe
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def train_risk(
     counts = {"training": len(training), "validation": len(validation), "flow": dict(cohort.flow)}
     bundle = model.to_bundle({"recipe": asdict(recipe), "cases": counts, "validation": report})
     if test := [example for example in cohort.examples if _is_for_test(example.patient_id, recipe)]:
-        bundle.training["test"] = measure_moments(RiskModel.from_bundle(bundle, device), test)
+        bundle.training["test"] = measure_moments(test, risks_by_moment(RiskModel.from_bundle(bundle, device), test))
     # Those with no case too: left among the held-out patients, they would thin out the alerts per admission.
     return record_patients(bundle, [name for name in cohort.patient_ids if not _is_for_test(name, recipe)])
 
@@ -170,11 +170,14 @@ def _validate(model: RiskModel, training: list[Tokens], validation: list[Example
     logits = model.logits([model.text.encode(reading.texts) for reading in readings])
     early = np.array([reading.at_admission for reading in readings])
     model.calibration = calibrate.fit_calibration(logits, early, outcomes, direct=recipe.quantities)
-    arithmetic = calibrate.check_precisions(model, training, readings, outcomes)
-    served = RiskModel.from_bundle(model.to_bundle({}), model.device)
-    peaks, labels = calibrate.peak_risks(served, validation), np.array([example.outcome for example in validation])
+    arithmetic = calibrate.check_precisions(model, training, readings, logits, outcomes)
+    risks = risks_by_moment(RiskModel.from_bundle(model.to_bundle({}), model.device), validation)
+    peaks, labels = (
+        np.array([max(own.values()) for own in risks]),
+        np.array([example.outcome for example in validation]),
+    )
     model.threshold = calibrate.choose_threshold(peaks, labels, recipe)
-    latest = [scored.risk for scored in served.score([example.distinct_readings[-1] for example in validation])]
+    latest = [list(own.values())[-1] for own in risks]
     model.usual_risks = np.quantile(latest, np.linspace(0.005, 0.995, 100)).tolist()
     alerted = peaks >= model.threshold
     alerts = {
@@ -183,4 +186,4 @@ def _validate(model: RiskModel, training: list[Tokens], validation: list[Example
         "precision": float(labels[alerted].mean()) if alerted.any() else None,
         "sensitivity": float(alerted[labels].mean()),
     }
-    return measure_moments(served, validation) | {"alerts": alerts, "arithmetic": arithmetic}
+    return measure_moments(validation, risks) | {"alerts": alerts, "arithmetic": arithmetic}
