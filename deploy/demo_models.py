@@ -31,7 +31,7 @@ def demo_models() -> tuple[Path, Path]:
     risk, diagnoses = folder / "risk", folder / "diagnoses"
     with FileLock(f"{folder}.lock"):
         if not all((model / "manifest.json").exists() for model in (risk, diagnoses)):
-            log.info("training demo models on %d simulated patients; this takes a minute or two, once", _PATIENTS)
+            log.info("training demo models on %d simulated patients; this takes a few minutes, once", _PATIENTS)
             train_demo_models(risk, diagnoses, _PATIENTS, _recipe())
     return risk, diagnoses
 

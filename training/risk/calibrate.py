@@ -66,13 +66,11 @@ def check_precisions(
     count = len(within_budget([sum(map(len, reading.texts)) for reading in readings], _CHECK_CHARACTERS)[0])
     bundle = model.to_bundle({})
     checks: dict[str, Any] = {}
-    exact = np.array(
-        [model.calibration.risk(*own, r.at_admission) for own, r in zip(logits[:count], readings[:count], strict=True)]
-    )
+    checked = zip(logits[:count].tolist(), readings[:count], strict=True)
+    exact = np.array([model.calibration.risk(own, direct, reading.at_admission) for (own, direct), reading in checked])
     for precision in kernels.fast_precisions(model.device)[:-1]:
-        fast = np.array(
-            [r.risk for r in RiskModel.from_bundle(bundle, model.device, precision).score(readings[:count])]
-        )
+        served = RiskModel.from_bundle(bundle, model.device, precision)
+        fast = np.array([scored.risk for scored in served.score(readings[:count])])
         change = float(np.abs(fast - exact).max())
         loss = float(roc_auc_score(outcomes[:count], exact) - roc_auc_score(outcomes[:count], fast))
         checks[precision] = {"largest_risk_change": change, "auroc_loss": loss}

@@ -172,10 +172,8 @@ def _validate(model: RiskModel, training: list[Tokens], validation: list[Example
     model.calibration = calibrate.fit_calibration(logits, early, outcomes, direct=recipe.quantities)
     arithmetic = calibrate.check_precisions(model, training, readings, logits, outcomes)
     risks = risks_by_moment(RiskModel.from_bundle(model.to_bundle({}), model.device), validation)
-    peaks, labels = (
-        np.array([max(own.values()) for own in risks]),
-        np.array([example.outcome for example in validation]),
-    )
+    peaks = np.array([max(own.values()) for own in risks])
+    labels = np.array([example.outcome for example in validation])
     model.threshold = calibrate.choose_threshold(peaks, labels, recipe)
     latest = [list(own.values())[-1] for own in risks]
     model.usual_risks = np.quantile(latest, np.linspace(0.005, 0.995, 100)).tolist()
