@@ -12,11 +12,10 @@ from wardwatch.models.longformer.model import RiskModel
 from wardwatch.models.longformer.passages import Span, split_passages
 from wardwatch.stream.accuracy import measure
 from wardwatch.stream.core.times import HOUR, to_datetime
-from wardwatch.stream.formats.files import progress
 from wardwatch.training.risk.baselines import Scorer
 from wardwatch.training.risk.curves import curves_of
 from wardwatch.training.risk.examples import MOMENTS, Cohort, Example
-from wardwatch.training.risk.metrics import interval
+from wardwatch.training.risk.metrics import interval, risks_at, score_readings
 
 SMALLEST_GROUP = 10
 _EXPLAINED_CASES = 200
@@ -30,9 +29,7 @@ _GROUPINGS: dict[str, Callable[[Example], Sequence[str]]] = {
 
 def evaluate_risk(model: RiskModel, cohort: Cohort, baselines: dict[str, Scorer], threshold: float) -> dict[str, Any]:
     examples = cohort.examples
-    distinct = list({reading: None for example in examples for reading in example.readings.values()})
-    parts = (distinct[start : start + 64] for start in progress(range(0, len(distinct), 64), name="scoring"))
-    risk_of = {r: s.risk for part in parts for r, s in zip(part, model.score(part), strict=True)}
+    risk_of = score_readings(model, examples)
     results: dict[str, Any] = {
         "model_version": model.version,
         "demo": model.demo,
@@ -43,9 +40,8 @@ def evaluate_risk(model: RiskModel, cohort: Cohort, baselines: dict[str, Scorer]
         "moments": {},
     }
     for moment in MOMENTS:
-        scored = [example for example in examples if moment in example.readings]
+        scored, risks = risks_at(risk_of, examples, moment)
         readings, outcomes = [e.readings[moment] for e in scored], np.array([e.outcome for e in scored], bool)
-        risks = np.array([risk_of[reading] for reading in readings])
         result = results["moments"][moment] = measure(outcomes, risks)
         if "auroc" in result:
             result["auroc_interval"] = auroc_interval(outcomes, risks)
@@ -53,7 +49,7 @@ def evaluate_risk(model: RiskModel, cohort: Cohort, baselines: dict[str, Scorer]
             result["groups"] = {name: _by_group(scored, risks, grouping) for name, grouping in _GROUPINGS.items()}
             result["curves"] = curves_of(outcomes, risks, SMALLEST_GROUP)
     results["alerts"] = _alerts(cohort, risk_of, threshold)
-    high = [reading for reading in distinct if risk_of[reading] >= threshold]
+    high = [reading for reading, risk in risk_of.items() if risk >= threshold]
     results["passages"] = _removal_test(model, high[:: max(1, len(high) // _EXPLAINED_CASES)])
     return results
 

@@ -8,24 +8,28 @@ import numpy as np
 from wardwatch.models.inputs import Reading
 from wardwatch.models.longformer.model import RiskModel
 from wardwatch.stream.accuracy import measure
+from wardwatch.stream.formats.files import progress
 from wardwatch.training.risk.examples import MOMENTS, Example
 
 
-def risks_by_moment(model: RiskModel, examples: Sequence[Example]) -> list[dict[str, float]]:
+def score_readings(model: RiskModel, examples: Sequence[Example]) -> dict[Reading, float]:
     """A window that is the same at both moments is scored once."""
-    wanted = [{moment: Reading(tuple(r.texts), r.at_admission) for moment, r in e.readings.items()} for e in examples]
-    readings = list(dict.fromkeys(reading for own in wanted for reading in own.values()))
-    scores = dict(zip(readings, model.score(readings), strict=True))
-    return [{moment: scores[reading].risk for moment, reading in own.items()} for own in wanted]
+    distinct = list({reading: None for example in examples for reading in example.readings.values()})
+    parts = (distinct[start : start + 64] for start in progress(range(0, len(distinct), 64), name="scoring"))
+    return {r: s.risk for part in parts for r, s in zip(part, model.score(part), strict=True)}
 
 
-def measure_moments(examples: Sequence[Example], risks: Sequence[dict[str, float]]) -> dict[str, Any]:
-    outcomes = np.array([example.outcome for example in examples])
+def risks_at(
+    risk_of: dict[Reading, float], examples: Sequence[Example], moment: str
+) -> tuple[list[Example], np.ndarray]:
+    scored = [example for example in examples if moment in example.readings]
+    return scored, np.array([risk_of[example.readings[moment]] for example in scored])
+
+
+def measure_moments(risk_of: dict[Reading, float], examples: Sequence[Example]) -> dict[str, Any]:
+    results = {moment: risks_at(risk_of, examples, moment) for moment in MOMENTS}
     return {
-        moment: measure(
-            outcomes[[moment in own for own in risks]], np.array([own[moment] for own in risks if moment in own])
-        )
-        for moment in MOMENTS
+        moment: measure(np.array([e.outcome for e in scored]), risks) for moment, (scored, risks) in results.items()
     }
 
 

@@ -27,7 +27,7 @@ from wardwatch.training.membership import record_patients
 from wardwatch.training.risk import calibrate
 from wardwatch.training.risk.direct import fit_direct
 from wardwatch.training.risk.examples import Cohort, Example, readings_and_outcomes
-from wardwatch.training.risk.metrics import measure_moments, risks_by_moment
+from wardwatch.training.risk.metrics import measure_moments, score_readings
 from wardwatch.training.risk.recipes import FRESH_BASE, Recipe
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def train_risk(
     counts = {"training": len(training), "validation": len(validation), "flow": dict(cohort.flow)}
     bundle = model.to_bundle({"recipe": asdict(recipe), "cases": counts, "validation": report})
     if test := [example for example in cohort.examples if _is_for_test(example.patient_id, recipe)]:
-        bundle.training["test"] = measure_moments(test, risks_by_moment(RiskModel.from_bundle(bundle, device), test))
+        bundle.training["test"] = measure_moments(score_readings(RiskModel.from_bundle(bundle, device), test), test)
     # Those with no case too: left among the held-out patients, they would thin out the alerts per admission.
     return record_patients(bundle, [name for name in cohort.patient_ids if not _is_for_test(name, recipe)])
 
@@ -171,11 +171,11 @@ def _validate(model: RiskModel, training: list[Tokens], validation: list[Example
     early = np.array([reading.at_admission for reading in readings])
     model.calibration = calibrate.fit_calibration(logits, early, outcomes, direct=recipe.quantities)
     arithmetic = calibrate.check_precisions(model, training, readings, logits, outcomes)
-    risks = risks_by_moment(RiskModel.from_bundle(model.to_bundle({}), model.device), validation)
-    peaks = np.array([max(own.values()) for own in risks])
+    risk_of = score_readings(RiskModel.from_bundle(model.to_bundle({}), model.device), validation)
+    peaks = np.array([max(risk_of[reading] for reading in example.readings.values()) for example in validation])
     labels = np.array([example.outcome for example in validation])
     model.threshold = calibrate.choose_threshold(peaks, labels, recipe)
-    latest = [list(own.values())[-1] for own in risks]
+    latest = [risk_of[example.distinct_readings[-1]] for example in validation]
     model.usual_risks = np.quantile(latest, np.linspace(0.005, 0.995, 100)).tolist()
     alerted = peaks >= model.threshold
     alerts = {
@@ -184,4 +184,4 @@ def _validate(model: RiskModel, training: list[Tokens], validation: list[Example
         "precision": float(labels[alerted].mean()) if alerted.any() else None,
         "sensitivity": float(alerted[labels].mean()),
     }
-    return measure_moments(validation, risks) | {"alerts": alerts, "arithmetic": arithmetic}
+    return measure_moments(risk_of, validation) | {"alerts": alerts, "arithmetic": arithmetic}
