@@ -29,10 +29,12 @@ class Case(msgspec.Struct):
     def outcome_forms(self, rules: Rules) -> list[Form]:
         """The forms that are, or that affirm, a death or ventilation."""
         events = {"death", "ventilation", "icu"} if rules.icu_is_outcome else {"death", "ventilation"}
-        return [form for form in self.forms if form.kind in events or not events.isdisjoint(form.affirms)]
+        return [form for form in self.forms if form.kind in events or (form.affirms and events & set(form.affirms))]
 
     def is_well_formed(self, rules: Rules, by_mention: bool = False) -> bool:
         """The paper's test. With `by_mention`, an affirmed discharge or death stands in for the form."""
+        if self.status != "closed" and not by_mention:
+            return False
         first, last = self.forms[0].time, self.forms[-1].time
         ending = [form for form in self.forms if last - form.time <= rules.well_formed_end]
         ended = self.status == "closed" and any(form.kind in ("discharge", "death") for form in ending)

@@ -27,7 +27,7 @@ class Past(msgspec.Struct, array_like=True):
 
 def seal(chart: Chart, runs: list[Run], now: int, min_forms: int = MIN_SEALED_FORMS) -> Past | None:
     """Take out of a freshly reviewed chart the runs that neither the clock nor a new form is likely to change."""
-    if len(chart.forms) <= min_forms or chart.merger:
+    if not runs or len(chart.forms) - len(runs[-1].forms) < min_forms or chart.merger:
         return None
     first = next((run.forms[0] for run in reversed(runs) if run.forms[0].time <= now), None)
     if first is None:

@@ -32,6 +32,7 @@ def history_of(runs: Iterable[Run]) -> History:
         stay_keys = {
             stay.start: _named_visit(stay.forms) or (stay.admission.event_id,) for stay in run.hospitalizations
         }
+        going_on = {stay.start for stay in run.hospitalizations if stay.in_progress}
         for form, stay in zip(run.forms, run.within, strict=True):
             died = died or form.kind == "death"
             key = form.visit_id or (stay_keys[stay.start] if stay else form.day if form.codes else None)
@@ -41,7 +42,7 @@ def history_of(runs: Iterable[Run]) -> History:
                 visits[key], codes[key] = Visit(form.time, (), True), set()
             if form.codes:
                 codes[key].update(form.codes)
-            if stay is not None and stay.in_progress:
+            if stay is not None and stay.start in going_on:
                 visits[key].complete = False
     for visit, found in zip(visits.values(), codes.values(), strict=True):
         visit.codes = tuple(sorted(found))
