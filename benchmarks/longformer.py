@@ -20,7 +20,7 @@ from wardwatch.models.batching import within_budget
 from wardwatch.models.device import choose_device
 from wardwatch.models.longformer import kernels
 from wardwatch.models.longformer.classifier import RiskNetwork
-from wardwatch.models.longformer.convert import LAYER_PARTS, load_base
+from wardwatch.models.longformer.convert import LAYER_PARTS, Base, convert, load_base
 from wardwatch.models.longformer.model import TOKEN_BUDGETS
 from wardwatch.models.longformer.tokens import Batch, Tokens
 
@@ -110,9 +110,15 @@ def as_tokens(ids: torch.Tensor) -> Tokens:
     return Tokens(ids.numpy(), nothing, np.zeros(len(ids), np.float32), nothing, np.zeros((len(ids), 2), int))
 
 
-def contenders(base: str, sequences: list[torch.Tensor], device: torch.device, folder: str):
+def untrained(name: str) -> Base:
+    layers, hidden = map(int, name.split(" x "))
+    config = transformers.BertConfig(hidden_size=hidden, num_hidden_layers=layers, intermediate_size=4 * hidden)
+    return convert(transformers.BertForMaskedLM(config), transformers.BertTokenizer())
+
+
+def contenders(base: Base, sequences: list[torch.Tensor], device: torch.device, folder: str):
     """Each is built only when its turn comes."""
-    network = RiskNetwork(load_base(base).model.encoder, 0).eval().requires_grad_(False)
+    network = RiskNetwork(base.model.encoder, 0).eval().requires_grad_(False)
     stock = Stock(network).eval().requires_grad_(False).to(device)
     half = copy.deepcopy(stock).bfloat16()
     yield "transformers fp32", lambda: one_by_one(stock, sequences, device)
@@ -146,6 +152,7 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=None, help="default: 8 on a CPU, 256 on a GPU")
     parser.add_argument("--skip", nargs="+", default=[], metavar="NAME", help="contenders to leave out")
     parser.add_argument("--models", nargs="+", default=list(BASES), choices=BASES)
+    parser.add_argument("--untrained", action="store_true", help="random weights, for a host that cannot reach the hub")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
@@ -164,8 +171,9 @@ def main() -> None:
     ratios = []
     for name in options.models:
         seconds, exact, error = {}, None, {}
+        base = untrained(name) if options.untrained else load_base(BASES[name])
         with tempfile.TemporaryDirectory() as folder:
-            for contender, build in contenders(BASES[name], sequences, device, folder):
+            for contender, build in contenders(base, sequences, device, folder):
                 if contender in options.skip:
                     continue
                 try:
@@ -182,7 +190,7 @@ def main() -> None:
                 seconds[contender], error[contender] = best_seconds(run, 2), (logits - exact).abs().max().item()
                 speed = seconds["transformers fp32"] / seconds[contender]
                 print(
-                    f"{name}  {contender:22} {seconds[contender] / count * 1000:8.1f} ms a case {speed:6.1f}x  "
+                    f"{name}  {contender:22} {seconds[contender] / count * 1000:8.2f} ms a case {speed:6.1f}x  "
                     f"logits within {error[contender]:.1e}",
                     flush=True,
                 )

@@ -15,8 +15,8 @@ from torch.nn.functional import cross_entropy
 from wardwatch.models.batching import within_budget
 from wardwatch.models.bundle import Bundle
 from wardwatch.models.errors import UserError
-from wardwatch.models.longformer.attention import Packing
 from wardwatch.models.longformer.network import LanguageModel
+from wardwatch.models.longformer.packing import Packing
 from wardwatch.models.longformer.quantities import QuantityTable
 from wardwatch.models.longformer.tokens import TextEncoder
 from wardwatch.stream.core.forms import sort_key

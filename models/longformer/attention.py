@@ -4,42 +4,14 @@ A token sees `reach` neighbours on either side, and its sequence's first token. 
 T is the number of tokens in a batch, B the number of sequences, and H = heads * d the hidden size.
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-BLOCK = 128
-
-
-class Packing:
-    """Where the sequences of a batch lie in its one long row of tokens."""
-
-    def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
-        self.lengths = list(lengths)
-        self.offsets = [0, *accumulate(lengths)][:-1]
-        self.starts = torch.tensor(self.offsets, device=device)
-        self.positions = torch.cat([torch.arange(length) for length in lengths]).to(device)
-        self._blocks: dict[int, tuple[Tensor, Tensor, Tensor, Tensor]] = {}
-
-    def blocks(self, reach: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """For all N blocks: query rows [N, BLOCK], key rows [N, K], what each query may see, and the real queries."""
-        if reach not in self._blocks:
-            spans = zip(self.offsets, self.lengths, strict=True)
-            table = [(offset, length, first) for offset, length in spans for first in range(0, length, BLOCK)]
-            device = self.starts.device
-            offset, length, first = torch.tensor(table, device=device).T[..., None]
-            queries = first + torch.arange(BLOCK, device=device)
-            # The first 8 keys hold the first token, which keeps K a multiple of 8 as the fused kernels need.
-            keys = first + torch.arange(-reach - 8, BLOCK + reach, device=device)
-            visible = ((queries[:, :, None] - keys[:, None]).abs() <= reach) & ((keys > 0) & (keys < length))[:, None]
-            keys[:, 0], visible[:, :, 0] = 0, True
-            rows = [offset + positions.clamp(min=0).minimum(length - 1) for positions in (queries, keys)]
-            self._blocks[reach] = rows[0], rows[1], visible[:, None], (queries < length).flatten().nonzero()[:, 0]
-        return self._blocks[reach]
+from wardwatch.models.longformer.packing import BLOCK, Packing
 
 
 def banded_attention(qkv: Tensor, packing: Packing, reach: int) -> Tensor:
@@ -51,11 +23,13 @@ def banded_attention(qkv: Tensor, packing: Packing, reach: int) -> Tensor:
 
 def attend_in_one_call(qkv: Tensor, packing: Packing, reach: int) -> Tensor:
     """For a GPU: only the blocks on the band are gathered, and one fused kernel runs them all."""
-    query_rows, key_rows, visible, real = packing.blocks(reach)
+    blocks, (key_rows, visible) = packing.blocks, packing.band(reach)
     q, k, v = qkv.unbind(1)
-    q, k, v = q[query_rows].transpose(1, 2), k[key_rows].transpose(1, 2), v[key_rows].transpose(1, 2)
-    mixed = scaled_dot_product_attention(q, k, v, visible)  # [N, heads, BLOCK, d]
-    return mixed.transpose(1, 2).flatten(2).flatten(0, 1)[real]
+    q, k, v = q[blocks.rows].transpose(1, 2), k[key_rows].transpose(1, 2), v[key_rows].transpose(1, 2)
+    # cuDNN's kernel is a little faster, but stalls for 0.1 s at each new number of blocks, as most batches have.
+    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+        mixed = scaled_dot_product_attention(q, k, v, visible)  # [N, heads, BLOCK, d]
+    return mixed.transpose(1, 2).flatten(2).flatten(0, 1)[blocks.slots]
 
 
 def _attend_by_block(qkv: Tensor, reach: int) -> list[Tensor]:
@@ -88,11 +62,28 @@ def _band(reach: int, lead: int, dtype: torch.dtype) -> Tensor:
         return torch.zeros(hidden.shape, dtype=dtype).masked_fill(hidden, -torch.inf)
 
 
-def global_attention(queries: Tensor, tokens: Tensor, lengths: list[int], gates: Tensor | None = None) -> Tensor:
+def global_attention(queries: Tensor, tokens: Tensor, packing: Packing, gates: Tensor | None = None) -> Tensor:
     """Each first token's weighted mean of its sequence, by head: [B, heads, H] over [T, H] -> [B, heads, H].
 
     `gates` [T] is added to the scores. Its gradient says what each token does to the result.
     """
-    biases = gates.split(lengths) if gates is not None else [0.0] * len(queries)
-    rows = zip(queries, tokens.split(lengths), biases, strict=True)
+    if tokens.is_cuda and len(queries) > 2:
+        return pool_in_one_call(queries, tokens, packing, gates)
+    biases = gates.split(packing.lengths) if gates is not None else [0.0] * len(queries)
+    rows = zip(queries, tokens.split(packing.lengths), biases, strict=True)
     return torch.stack([(query @ own.T + bias).softmax(-1).to(own.dtype) @ own for query, own, bias in rows])
+
+
+def pool_in_one_call(queries: Tensor, tokens: Tensor, packing: Packing, gates: Tensor | None) -> Tensor:
+    """For a GPU, which would spend longer launching each sequence's kernels than running them."""
+    blocks = packing.blocks
+    own = tokens[blocks.rows]  # [N, BLOCK, H]
+    bias = blocks.padding if gates is None else blocks.padding + gates[blocks.rows]
+    scores = queries[blocks.sequences] @ own.mT + bias[:, None]  # [N, heads, BLOCK], in fp32
+
+    def by_sequence(values: Tensor, reduction: str) -> Tensor:
+        # Unlike index_add, it sums in a fixed order, so a run can be repeated exactly.
+        return torch.segment_reduce(values, reduction, offsets=blocks.bounds, unsafe=True)
+
+    weights = (scores - by_sequence(scores.detach().amax(-1), "max")[blocks.sequences, :, None]).exp()
+    return by_sequence((weights.to(own.dtype) @ own).float(), "sum") / by_sequence(weights.sum(-1), "sum")[..., None]

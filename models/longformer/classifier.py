@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from wardwatch.models.longformer.attention import Packing
 from wardwatch.models.longformer.network import Encoder
+from wardwatch.models.longformer.packing import Packing
 from wardwatch.models.longformer.tokens import Batch
 
 BASIS = 4
@@ -49,28 +49,23 @@ class RiskNetwork(nn.Module):
 
     def direct_terms(self, batch: Batch) -> Tensor:
         """Each token's share of the direct logit, [T]."""
-        sequence = sequence_of(batch.packing)
+        sequence = batch.packing.sequences
         rows, names = batch.quantity_rows, batch.quantity_names
         words = self.direct_words[batch.ids] * shares(sequence, batch.ids)
         values = (basis(batch.quantity_scores) * self.direct_quantities[names]).sum(1) * shares(sequence[rows], names)
         return words.index_add(0, rows, values)
 
-    def token_effects(self, layer_inputs: list[Tensor]) -> Tensor:
-        """For one sequence: how the Longformer's logit moves as the first token attends more to each token, [T].
+    def token_effects(self, layer_inputs: list[Tensor], packing: Packing) -> Tensor:
+        """How the Longformer's logit moves as the first token attends more to each token, [T].
 
         Only the first token's path is run again, so this costs a small part of a forward pass.
         """
-        lengths = [len(layer_inputs[0])]
         with torch.enable_grad():
-            gates = torch.zeros(lengths, device=layer_inputs[0].device, requires_grad=True)
-            first = layer_inputs[0][:1]
+            gates = torch.zeros(len(layer_inputs[0]), device=packing.device, requires_grad=True)
+            first = layer_inputs[0][packing.starts]
             for index, x in enumerate(layer_inputs):
-                first = self.encoder.layer(index).first_tokens(first, x, lengths, gates)
+                first = self.encoder.layer(index).first_tokens(first, x, packing, gates)
             return torch.autograd.grad(self.logits(first).sum(), gates)[0]
-
-
-def sequence_of(packing: Packing) -> Tensor:
-    return (packing.positions == 0).cumsum(0) - 1
 
 
 def shares(sequence: Tensor, items: Tensor) -> Tensor:

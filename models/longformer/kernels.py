@@ -1,5 +1,6 @@
 """Serving arithmetic. On a CPU, each projection becomes one oneDNN call on weights packed ahead of time."""
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Literal
 
@@ -16,6 +17,7 @@ _TYPICAL_TOKENS = 800
 # How much of the channels' unevenness int8 moves from inputs into weights. An even share starves the inputs after GELU.
 _SMOOTHING = 0.75
 _OUTLIER_CHANNELS = 16
+_VALUES_IN_CACHE = 250_000
 
 
 def fast_precisions(device: torch.device) -> list[Precision]:
@@ -50,15 +52,16 @@ def prepare(network: RiskNetwork, device: torch.device, precision: Precision, ra
     """Fit a network for serving. It cannot be trained afterwards."""
     network.eval().requires_grad_(False).to(device)
     dtype = torch.bfloat16 if precision == "bf16" or (precision == "int8" and has_fast_bf16(device)) else torch.float32
-    if device.type == "cpu" and torch.backends.mkldnn.is_available():
-        for name, projection in _bulk_projections(network).items():
-            if precision != "int8":
-                projection.kernel = _packed(projection, dtype)
-            elif name.endswith(".down"):
-                projection.kernel = _int8_sparing_outliers(projection, ranges[name], dtype)
-            else:
-                projection.kernel = _int8(projection, projection.weight.float(), ranges[name], dtype)
-    network.encoder.to(dtype)
+    for name, projection in _bulk_projections(network).items():
+        if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+            projection.kernel = _plain(projection, dtype)
+        # What enters `up` has a BERT's largest outliers. In int8 it moves risks more than the other three together.
+        elif precision != "int8" or (name.endswith(".up") and dtype == torch.bfloat16):
+            projection.kernel = _packed(projection, dtype)
+        elif name.endswith(".down"):
+            projection.kernel = _int8_sparing_outliers(projection, ranges[name], dtype)
+        else:
+            projection.kernel = _int8(projection, projection.weight, ranges[name], dtype)
 
 
 def _bulk_projections(network: RiskNetwork) -> dict[str, Projection]:
@@ -66,11 +69,16 @@ def _bulk_projections(network: RiskNetwork) -> dict[str, Projection]:
     return {name: module for name, module in modules if isinstance(module, Projection)}
 
 
+def _plain(projection: Projection, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    narrow = copy.deepcopy(projection).to(dtype)
+    return lambda x: narrow(x.to(dtype))
+
+
 def _packed(projection: Projection, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
     weight = torch.ops.mkldnn._reorder_linear_weight(projection.weight.to(dtype), _TYPICAL_TOKENS)
     bias = projection.bias.detach().to(dtype)
     activation = ("gelu", [], "none") if projection.gelu else ("none", [], "")  # type: ignore[var-annotated]
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, bias, *activation)
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), weight, bias, *activation)
 
 
 def _int8_sparing_outliers(projection: Projection, seen: Tensor, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
@@ -79,7 +87,7 @@ def _int8_sparing_outliers(projection: Projection, seen: Tensor, dtype: torch.dt
     outliers = ((seen[1] - seen[0]) * weight.abs().amax(0)).topk(_OUTLIER_CHANNELS).indices
     exact = weight[:, outliers].T.to(dtype).contiguous()
     rest = _int8(projection, weight.index_fill(1, outliers, 0), seen.index_fill(1, outliers, 0), dtype)
-    return lambda x: rest(x).addmm_(x[:, outliers], exact)
+    return lambda x: rest(x).addmm_(x[:, outliers].to(dtype), exact)
 
 
 def _int8(projection: Projection, weight: Tensor, seen: Tensor, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
@@ -100,11 +108,14 @@ def _int8(projection: Projection, weight: Tensor, seen: Tensor, dtype: torch.dty
     packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), [_TYPICAL_TOKENS, weight.shape[1]])
     no_offsets = torch.zeros(len(scale), dtype=torch.long)
     activation = ("gelu", [], "none") if projection.gelu else ("none", [], "")  # type: ignore[var-annotated]
-    gain, shift = 1 / step, zero + 0.5  # the cast truncates, so a half is added to round
+    gain, shift, rows = 1 / step, zero - 128, max(1, _VALUES_IN_CACHE // len(step))
 
     def kernel(x: Tensor) -> Tensor:
-        # Unsigned input: oneDNN has only a reference kernel, thousands of times slower, for signed.
-        quantized = torch.addcmul(shift, x, gain).clamp_(0, 255).to(torch.uint8)
+        signed = torch.empty(x.shape, dtype=torch.int8)
+        for part, into in zip(x.split(rows), signed.split(rows), strict=True):
+            into.copy_(torch.addcmul(shift, part, gain).clamp_(-128, 127).round_())
+        # torch casts to signed five times faster, but oneDNN multiplies only unsigned input at speed.
+        quantized = signed.view(torch.uint8).bitwise_xor_(128)
         return torch.ops.onednn.qlinear_pointwise(
             quantized, 1.0, 0, packed, scale, no_offsets, bias, 1.0, 0, dtype, *activation
         )

@@ -1,7 +1,7 @@
 """The risk model as it is saved and served: texts in, calibrated risks out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from wardwatch.models.longformer import kernels
 from wardwatch.models.longformer.classifier import RiskNetwork
 from wardwatch.models.longformer.convert import read_shape
 from wardwatch.models.longformer.network import Encoder
+from wardwatch.models.longformer.packing import Packing
 from wardwatch.models.longformer.passages import Span, driving_passages
 from wardwatch.models.longformer.quantities import QuantityTable
 from wardwatch.models.longformer.tokens import Batch, TextEncoder, Tokens
@@ -109,7 +110,7 @@ class RiskModel:
 
     def score(self, readings: Sequence[Reading], explain_from: float = math.inf) -> list[Risk]:
         """Risks from `explain_from` upwards come with the passages that drove them."""
-        sequences = [self.text.encode(reading.texts) for reading in readings]
+        sequences = list(self.text.encode_all([reading.texts for reading in readings]))
         risks = []
         for group in within_budget([len(sequence) for sequence in sequences], TOKEN_BUDGETS[self.device.type]):
             risks += self._score_group([readings[i] for i in group], [sequences[i] for i in group], explain_from)
@@ -133,16 +134,24 @@ class RiskModel:
     def _score_packed(self, readings: list[Reading], sequences: list[Tokens], explain_from: float) -> list[Risk]:
         layer_inputs: list[Tensor] = []
         logits, direct_terms = self._run(sequences, layer_inputs if explain_from <= 1 else None)
-        risks, start = [], 0
-        for reading, tokens, (longformer, direct) in zip(readings, sequences, logits.tolist(), strict=True):
-            rows, start = slice(start, start + len(tokens)), start + len(tokens)
-            risk = Risk(self.calibration.risk(longformer, direct, reading.at_admission), len(tokens), tokens.truncated)
-            if risk.risk >= explain_from:
-                attended = self.network.token_effects([x[rows] for x in layer_inputs]).cpu().numpy()
-                effects = self.calibration.longformer * attended + self.calibration.direct * direct_terms[rows]
-                risk.passages = driving_passages(reading.texts, tokens, effects)
-            risks.append(risk)
+        risks = [
+            Risk(self.calibration.risk(longformer, direct, reading.at_admission), len(tokens), tokens.truncated)
+            for reading, tokens, (longformer, direct) in zip(readings, sequences, logits.tolist(), strict=True)
+        ]
+        rows = np.split(np.arange(len(direct_terms)), np.cumsum([len(tokens) for tokens in sequences[:-1]], dtype=int))
+        explained = {index: rows[index] for index, risk in enumerate(risks) if risk.risk >= explain_from}
+        for index, attended in zip(explained, self._attended(layer_inputs, list(explained.values())), strict=True):
+            effects = self.calibration.longformer * attended + self.calibration.direct * direct_terms[rows[index]]
+            risks[index].passages = driving_passages(readings[index].texts, sequences[index], effects)
         return risks
+
+    def _attended(self, layer_inputs: list[Tensor], cases: list[np.ndarray]) -> Iterator[np.ndarray]:
+        """The token effects of the cases at these rows. A CPU takes each alone, to round it the same in any batch."""
+        for group in [cases] if cases and self.device.type == "cuda" else [[rows] for rows in cases]:
+            rows, packing = torch.from_numpy(np.concatenate(group)), Packing(list(map(len, group)), self.device)
+            rows = rows.to(self.device)
+            effects = self.network.token_effects([x[rows] for x in layer_inputs], packing)
+            yield from np.split(effects.cpu().numpy(), packing.offsets[1:])
 
     @torch.no_grad()
     def _run(self, sequences: list[Tokens], layer_inputs: list[Tensor] | None) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from wardwatch.models.longformer.attention import Packing, banded_attention, global_attention
+from wardwatch.models.longformer.attention import banded_attention, global_attention
+from wardwatch.models.longformer.packing import Packing
 
 
 @dataclass(frozen=True)
@@ -66,23 +67,23 @@ class Layer(nn.Module):
         """The output for the first tokens alone, [B, H], which is all that a last layer need give."""
         return self._for_first_tokens(self.first_tokens, x, packing)
 
-    def first_tokens(self, first: Tensor, x: Tensor, lengths: list[int], gates: Tensor | None = None) -> Tensor:
-        return self._feed_forward(first, self._global_context(first, x, lengths, gates), bulk=False)
+    def first_tokens(self, first: Tensor, x: Tensor, packing: Packing, gates: Tensor | None = None) -> Tensor:
+        return self._feed_forward(first, self._global_context(first, x, packing, gates), bulk=False)
 
     def _for_first_tokens(
-        self, step: Callable[[Tensor, Tensor, list[int]], Tensor], x: Tensor, packing: Packing
+        self, step: Callable[[Tensor, Tensor, Packing], Tensor], x: Tensor, packing: Packing
     ) -> Tensor:
         """A CPU rounds a product of a few rows by how many there are, so it serves each sequence's row alone."""
         if self.training or x.is_cuda:
-            return step(x[packing.starts], x, packing.lengths)
-        return torch.cat([step(own[:1], own, [len(own)]) for own in x.split(packing.lengths)])
+            return step(x[packing.starts], x, packing)
+        return torch.cat([step(own[:1], own, Packing([len(own)], x.device)) for own in x.split(packing.lengths)])
 
-    def _global_context(self, first: Tensor, x: Tensor, lengths: list[int], gates: Tensor | None = None) -> Tensor:
+    def _global_context(self, first: Tensor, x: Tensor, packing: Packing, gates: Tensor | None = None) -> Tensor:
         """With one global query, the key and value weights can be applied to it instead of to every token."""
         hidden = x.shape[1]
         query = self.query_global(first).view(len(first), self.heads, -1).transpose(0, 1)  # [heads, B, d]
         folded = query * query.shape[-1] ** -0.5 @ self.key_global.weight.view(self.heads, -1, hidden)
-        means = global_attention(folded.transpose(0, 1), x, lengths, gates).to(folded.dtype)  # [B, heads, H]
+        means = global_attention(folded.transpose(0, 1), x, packing, gates).to(folded.dtype)  # [B, heads, H]
         values = means.transpose(0, 1) @ self.value_global.weight.view(self.heads, -1, hidden).mT
         return values.transpose(0, 1).flatten(1) + self.value_global.bias
 

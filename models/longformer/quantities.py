@@ -19,9 +19,12 @@ import numpy as np
 MIN_TEXTS = 20  # fewer would be a poor scale, and could put one patient's name and number in the model
 MAX_NAMES = 4000
 _KNOTS = 41
+_NORMAL = NormalDist()
 _SPLIT_DISTANCE = 0.3  # the Kolmogorov-Smirnov distance at which a longer name counts as another quantity
 
+# No piece starts with a space, and saying so first spares trying each kind there.
 _PIECES = re.compile(
+    r"(?! )(?:"
     r"(?P<date>\b\d{4}-\d\d-\d\d(?:t[\d:.]+z?)?|\b\d{1,2}([/.-])\d{1,2}\2\d{2,4}\b|\b\d{1,2}:\d\d(?::\d\d)?\b)"
     r"|(?P<unit>[(\[](?![\d<>.-])(?:[^\s()\[\]=:]| (?![\d<>])){0,14}[)\]]"
     r"|(?:[x×] ?)?10[\^*e]\d+(?:/\w+)?"
@@ -29,14 +32,15 @@ _PIECES = re.compile(
     r"|(?P<bound>[<>≤≥]=? ?)?(?P<number>(?:(?<![\w)%.-])[-−](?=\d))?(?:\d+(?:[.,]\d+)*|(?<![\w.])\.\d+))"
     # Digits that are part of a name, as in SpO2, HbA1c and IL-6, are no quantity. In CRP14.9 they are.
     r"|(?P<word>[^\W\d_]+(?:-?\d{1,2}(?![\d]|[.,]\d)[^\W\d_]*)?)"
-    r"|(?P<slash>/(?= ?\d))|(?P<stop>[.;,](?=\s)|(?<![:\r])\r?\n)",
+    r"|(?P<slash>/(?= ?\d))|(?P<stop>[.;,](?=\s)|(?<![:\r])\r?\n))",
     re.IGNORECASE,
 )
-_FILLER = re.compile(
-    "a|an|the|of|is|was|are|were|at|to|on|in|and|with|as|has|had|be|been|about|approximately|around|levels?|values?"
-    "|count|results?|measured|measuring|reading|showed|shows|came|back|now|today|elevated|raised|high|low|normal"
-    "|mmhg|bpm"
-)
+_FILLER_WORDS = """
+    a an the of is was are were at to on in and with as has had be been about approximately around level levels
+    value values count result results measured measuring reading showed shows came back now today elevated raised
+    high low normal mmhg bpm
+"""
+_FILLER = frozenset(_FILLER_WORDS.split())
 _DECIMAL_COMMA = re.compile(r"\d,\d\d?\b")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
@@ -67,16 +71,16 @@ def find_numbers(text: str) -> list[Number]:
     last_end, after_number, decimal_commas = -2, False, bool(_DECIMAL_COMMA.search(text))
     for piece in _PIECES.finditer(text.replace("\N{NO-BREAK SPACE}", " ")):
         kind = piece.lastgroup
-        if kind == "word" and not _FILLER.fullmatch(word := piece[0].lower()):
+        if kind == "word" and (word := piece[0].lower()) not in _FILLER:
             if after_number:
-                numbers[-1] = numbers[-1]._replace(context=(*numbers[-1].context[:2], word))
+                numbers[-1] = Number(*numbers[-1][:4], (*numbers[-1].context[:2], word))
             before, earlier, after_number = word, "" if after_number else before, False
         elif kind == "slash" and piece.start() <= last_end + 1:
             before = label + "/"  # the second number of 120/80 is another quantity
         elif kind == "stop":
             before, earlier, after_number = "", "", False
         elif kind == "number" and (value := _value(piece["number"], piece["bound"], decimal_commas)) is not None:
-            smaller = _value(piece["number"], piece["bound"], True) or value
+            smaller = ("," in piece[0] and _value(piece["number"], piece["bound"], True)) or value
             numbers.append(Number(*piece.span(), value, smaller, (before, earlier, "")))
             # In "interleukin 6 324" the value comes after a number that is part of its name.
             label, earlier, last_end, after_number = before.rstrip("#/"), "", piece.end(), True
@@ -146,7 +150,7 @@ class QuantityTable:
             rank = low - 1 + (value - knots[low - 1]) / (knots[low] - knots[low - 1])
         else:
             rank = min(low, len(knots) - 1)
-        return NormalDist().inv_cdf(0.005 + 0.99 * rank / (len(knots) - 1))
+        return _NORMAL.inv_cdf(0.005 + 0.99 * rank / (len(knots) - 1))
 
     def to_json(self) -> str:
         return json.dumps(list(self._knots.items()))
@@ -157,12 +161,14 @@ class QuantityTable:
 
 
 def _name(context: Name, used: Use) -> Name:
-    return tuple(word if use else "" for word, use in zip(context, used, strict=True))
+    return context[0] * used[0], context[1] * used[1], context[2] * used[2]
 
 
 def _longest(context: Name, names: Container[Name]) -> Name | None:
-    candidates = (_name(context, used) for used in _USES if all(compress(context, used)))
-    return next((name for name in candidates if name in names), None)
+    for used in _USES:
+        if (name := _name(context, used)) in names and all(compress(context, used)):
+            return name
+    return None
 
 
 def _common(members: list[tuple[int, Number]], used: Use) -> dict[Name, list[tuple[int, Number]]]:

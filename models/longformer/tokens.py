@@ -1,20 +1,22 @@
 """From a window's texts to the tokens that the network reads."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 from torch import Tensor
 
-from wardwatch.models.longformer.attention import Packing
 from wardwatch.models.longformer.network import Shape
+from wardwatch.models.longformer.packing import Packing
 from wardwatch.models.longformer.quantities import QuantityTable
 
 # No real text needs more characters a token, so the rest of a huge form need not be tokenized to be cut.
 _CHARACTERS_A_TOKEN = 12
 _NOTHING = -1
+_WINDOWS_AT_ONCE = 128
 
 
 @dataclass
@@ -32,7 +34,7 @@ class Tokens:
         return len(self.ids)
 
     def columns(self) -> list[np.ndarray]:
-        return [getattr(self, column.name) for column in fields(self)[:-1]]
+        return [self.ids, self.names, self.scores, self.texts, self.spans]
 
     def __getitem__(self, kept: slice | np.ndarray) -> "Tokens":
         ids, names, scores, texts, spans = (column[kept] for column in self.columns())
@@ -74,10 +76,22 @@ class TextEncoder:
 
         When they do not fit, the longest texts lose their ends first, so every form keeps its opening.
         """
-        longest = self.max_tokens * _CHARACTERS_A_TOKEN
-        parts = [self._read(text[:longest], index) for index, text in enumerate(texts[: self.max_tokens // 2 - 1])]
+        return next(self.encode_all([texts]))
+
+    def encode_all(self, windows: Sequence[Sequence[str]]) -> Iterator[Tokens]:
+        """As `encode`, with word pieces found on all cores: one core cannot keep up with a GPU."""
+        longest, most = self.max_tokens * _CHARACTERS_A_TOKEN, self.max_tokens // 2 - 1
+        for start in range(0, len(windows), _WINDOWS_AT_ONCE):
+            group = windows[start : start + _WINDOWS_AT_ONCE]
+            readable = [[text[:longest] for text in texts[:most]] for texts in group]
+            pieces = iter(self.tokenizer.encode_batch(list(chain.from_iterable(readable)), add_special_tokens=False))
+            for texts, read in zip(group, readable, strict=True):
+                parts = [self._read(text, next(pieces), index) for index, text in enumerate(read)]
+                yield self._fit(parts, cut=read != list(texts))
+
+    def _fit(self, parts: list[Tokens], cut: bool) -> Tokens:
         share = _fair_share([len(part) for part in parts], self.max_tokens - 1 - len(parts))
-        cut = len(parts) < len(texts) or any(len(p) > share for p in parts) or any(len(t) > longest for t in texts)
+        cut = cut or any(len(part) > share for part in parts)
         separator = self.special(self.shape.separator_id)
         return join([self.special(self.shape.first_id), *(t for part in parts for t in (part[:share], separator))], cut)
 
@@ -85,15 +99,14 @@ class TextEncoder:
         nothing = np.array([_NOTHING])
         return Tokens(np.array([token_id]), nothing, np.zeros(1, np.float32), nothing, np.zeros((1, 2), np.int64))
 
-    def _read(self, text: str, index: int) -> Tokens:
-        pieces = self.tokenizer.encode(text, add_special_tokens=False)
+    def _read(self, text: str, pieces: Encoding, index: int) -> Tokens:
         count = len(pieces)
         tokens = Tokens(
             np.array(pieces.ids, np.int64),
             np.full(count, _NOTHING),
             np.zeros(count, np.float32),
             np.full(count, index),
-            np.array(pieces.offsets, np.int64).reshape(count, 2),
+            np.fromiter(chain.from_iterable(pieces.offsets), np.int64, 2 * count).reshape(count, 2),
         )
         if not (quantities := self.quantities.read(text)):
             return tokens

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from benchmarks.dense_gndp import densified
+from tests.models.devices import DEVICES, needs_gpu
 from wardwatch.models.bundle import save_bundle
 from wardwatch.models.gndp.batch import Batch
 from wardwatch.models.gndp.graph import Graph
@@ -83,6 +84,14 @@ def test_batch_neighbours_and_the_order_of_arrival_change_nothing(architecture):
     model = untrained(architecture)
     together = model.probabilities([GRAPH.encode(history) for history in HISTORIES])
     torch.testing.assert_close(together, torch.cat([model.probabilities([GRAPH.encode(h[::-1])]) for h in HISTORIES]))
+
+
+@needs_gpu
+@pytest.mark.parametrize("architecture", [Architecture(), NARROW], ids=["served", "paper"])
+def test_a_gpu_predicts_what_a_cpu_does(architecture):
+    bundle, coded = untrained(architecture).to_bundle({}), [GRAPH.encode(history) for history in HISTORIES]
+    found = [DiagnosisModel.from_bundle(bundle, device).probabilities(coded) for device in DEVICES]
+    torch.testing.assert_close(*found, atol=1e-4, rtol=0)
 
 
 def test_no_prefix_sees_a_later_visit():

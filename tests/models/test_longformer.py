@@ -4,17 +4,16 @@ import pytest
 import torch
 import transformers
 
+from tests.models.devices import CPU, DEVICES, needs_gpu
 from wardwatch.models.inputs import Reading
 from wardwatch.models.longformer import attention, kernels
-from wardwatch.models.longformer.attention import Packing
 from wardwatch.models.longformer.classifier import RiskNetwork
 from wardwatch.models.longformer.convert import convert, fresh_base
 from wardwatch.models.longformer.model import TOKEN_BUDGETS, Calibration, RiskModel
+from wardwatch.models.longformer.packing import Packing
 from wardwatch.models.longformer.quantities import QuantityTable
 from wardwatch.models.longformer.tokens import Batch, TextEncoder
 
-CPU = torch.device("cpu")
-DEVICES = [CPU, *([torch.device("cuda")] if torch.cuda.is_available() else [])]
 SIZES = {
     "vocab_size": 60,
     "hidden_size": 32,
@@ -76,15 +75,38 @@ def test_the_gpus_fused_attention_equals_the_cpus(reach):
     )
 
 
-def test_memory_grows_linearly_with_length():
+def test_the_gpus_pooling_by_block_equals_pooling_by_sequence():
+    packing = Packing([1, 130, 700, 128], CPU)
+    inputs = [torch.randn(size, requires_grad=True) for size in ((4, 2, 16), (959, 16), (959,))]
+    results = [
+        pool(30 * inputs[0], inputs[1], packing, inputs[2])
+        for pool in (attention.pool_in_one_call, attention.global_attention)
+    ]
+    torch.testing.assert_close(*results, atol=1e-4, rtol=0)
+    torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), inputs) for x in results), atol=2e-3, rtol=1e-3)
+
+
+@needs_gpu
+def test_gradients_on_a_gpu_equal_the_cpus():
     encoder = converted(transformers.BertForMaskedLM(transformers.BertConfig(**SIZES))).encoder
+    words, aim, gradients = torch.randn(1259, 32), torch.randn(4, 32), []
+    for device in DEVICES:
+        first = encoder.to(device)(given := words.to(device).requires_grad_(), Packing([1, 130, 1000, 128], device))
+        gradients.append(torch.autograd.grad((first * aim.to(device)).sum(), given)[0].cpu())
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+def test_memory_grows_linearly_with_length(device):
+    encoder = converted(transformers.BertForMaskedLM(transformers.BertConfig(**SIZES))).encoder.to(device)
 
     def allocated(length):
         with torch.no_grad(), torch.profiler.profile(profile_memory=True) as profile:
-            encoder(torch.randn(length, 32), Packing([length], CPU))
-        return sum(max(0, event.self_cpu_memory_usage) for event in profile.events())
+            encoder(torch.randn(length, 32, device=device), Packing([length], device))
+        return sum(max(0, event.self_cpu_memory_usage + event.self_device_memory_usage) for event in profile.events())
 
-    assert allocated(8192) < 4.5 * allocated(2048)
+    allocated(2048)  # a GPU's first product also takes a workspace
+    assert 0 < allocated(8192) < 4.5 * allocated(2048)
 
 
 @pytest.fixture(scope="module")
@@ -130,6 +152,33 @@ def test_a_batch_that_runs_out_of_memory_is_split(bundle, monkeypatch):
     assert risks(model, readings) == pytest.approx(expected, abs=1e-5)
 
 
+@needs_gpu
+def test_a_gpu_that_really_runs_out_of_memory_gives_the_same_risks(bundle):
+    model, readings = RiskModel.from_bundle(bundle, DEVICES[1], "fp32"), READINGS * 12
+    expected, failures = risks(model, readings), torch.cuda.memory_stats()["num_ooms"]
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 64 * 2**20
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        assert risks(model, readings) == pytest.approx(expected, abs=1e-4)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert torch.cuda.memory_stats()["num_ooms"] > failures
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+def test_a_batch_names_the_passages_that_each_case_would_alone(bundle, device):
+    model, cpu = RiskModel.from_bundle(bundle, device, "fp32"), RiskModel.from_bundle(bundle, CPU, "fp32")
+    readings = [
+        Reading((f"Cough. CRP {7 * n}. Calm, and clear.", "Fever for days. " + "chest " * 40 * n), False)
+        for n in range(1, 9)
+    ]
+    middle = sum(sorted(risks(cpu, readings))[3:5]) / 2
+    passages = [score.passages for score in model.score(readings, middle)]
+    assert passages == [cpu.score([reading], middle)[0].passages for reading in readings]
+    assert sum(map(bool, passages)) == 4
+
+
 def test_long_text_loses_the_ends_of_its_longest_forms_and_is_flagged(bundle):
     text = RiskModel.from_bundle(bundle, CPU).text
     texts = ["fever " * 9000, "cough cough", "clear " * 5000]
@@ -161,7 +210,7 @@ def test_a_few_huge_channels_do_not_drown_the_others_in_int8():
             ranges[name] = torch.stack(x[:, : part.in_features].aminmax(dim=0))
     expected = down(x).detach()[1:]
     kernels.prepare(network, CPU, "int8", ranges)
-    found = down(x.to(down.weight.dtype), bulk=True).float()[1:]
+    found = down(x, bulk=True).float()[1:]
     assert (found - expected).norm() < 0.02 * expected.norm()
 
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedGroupKFold
 
-from wardwatch.models.longformer.classifier import BASIS, RiskNetwork, basis, sequence_of, shares
+from wardwatch.models.longformer.classifier import BASIS, RiskNetwork, basis, shares
 from wardwatch.models.longformer.tokens import Batch, Tokens
 
 _STRENGTHS = (0.003, 0.01, 0.03, 0.1, 0.3)
@@ -53,7 +53,7 @@ def _features(network: RiskNetwork, sequences: Sequence[Tokens]) -> tuple[sparse
     quantities, words = [], []
     for start in range(0, len(sequences), 256):
         batch = Batch.pack(sequences[start : start + 256], torch.device("cpu"))
-        count, sequence = len(batch.packing.lengths), sequence_of(batch.packing)
+        count, sequence = len(batch.packing.lengths), batch.packing.sequences
         owners, names = sequence[batch.quantity_rows], batch.quantity_names
         values = basis(batch.quantity_scores) * shares(owners, names)[:, None]
         cells = (
