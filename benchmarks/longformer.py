@@ -84,17 +84,23 @@ def one_by_one(model, sequences: list[torch.Tensor], device: torch.device):
 
 
 def onnx_runtime(stock: Stock, folder: str):
-    """Two graphs, since the one traced on several windows fails on a single window."""
+    """A graph for each padded length: one with a dynamic length exports, but gives wrong logits at other lengths."""
     import onnxruntime
 
     options, sessions = onnxruntime.SessionOptions(), {}
     options.intra_op_num_threads = torch.get_num_threads()
-    (stock := copy.deepcopy(stock)).model.config.onnx_export = True
-    for length in (512, 1024):
-        path, example = str(Path(folder) / f"{length}.onnx"), (torch.randint(1000, 2000, (1, length)),)
-        torch.onnx.export(stock, example, path, input_names=["ids"], dynamic_axes={"ids": {1: "length"}}, dynamo=False)
-        sessions[length] = onnxruntime.InferenceSession(path, options)
-    return lambda ids: torch.from_numpy(sessions[min(ids.shape[1], 1024)].run(None, {"ids": ids.numpy()})[0])
+    # An idle graph's threads would spin on the cores that the next one needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+
+    def run(ids: torch.Tensor) -> torch.Tensor:
+        if ids.shape not in sessions:
+            torch.onnx.export(
+                stock, (ids,), path := str(Path(folder) / "stock.onnx"), input_names=["ids"], dynamo=False
+            )
+            sessions[ids.shape] = onnxruntime.InferenceSession(path, options)
+        return torch.from_numpy(sessions[ids.shape].run(None, {"ids": ids.numpy()})[0])
+
+    return run
 
 
 def packed(network: RiskNetwork, sequences: list[torch.Tensor], device: torch.device):
@@ -165,9 +171,8 @@ def main() -> None:
     lengths[-1] = max(lengths[-1], LENGTH_QUANTILES[0.99])
     sequences = [torch.randint(1000, 30000, (round(length),)) for length in lengths]
     print(f"{hardware(device)}; {count} cases, of lengths {[len(ids) for ids in sequences[:: max(1, count // 8)]]}")
-    # A bundle serves int8 only if it kept the validation risks, so the figure that always holds is bf16's.
-    native = kernels.fast_precisions(device)
-    serving = "bf16" if "bf16" in native else native[0]
+    # A bundle serves the fastest arithmetic that kept its validation risks. `benchmarks.precision` shows which do.
+    serving, *fallbacks = kernels.fast_precisions(device)
     ratios = []
     for name in options.models:
         seconds, exact, error = {}, None, {}
@@ -204,7 +209,7 @@ def main() -> None:
                 "stock_ratio": stock / ours,
                 "best_peer_ratio": best / ours,
             }
-            | ({"int8_stock_ratio": stock / seconds["Wardwatch int8"]} if "int8" in native else {})
+            | ({"bf16_stock_ratio": stock / seconds["Wardwatch bf16"]} if "bf16" in fallbacks else {})
         )
     print(json.dumps({key: round(min(own[key] for own in ratios), 2) for key in ratios[0]} | {"serving": serving}))
 

@@ -49,14 +49,18 @@ def measure_ranges(network: RiskNetwork, batches: Iterable[Batch]) -> dict[str, 
 
 
 def prepare(network: RiskNetwork, device: torch.device, precision: Precision, ranges: dict[str, Tensor]) -> None:
-    """Fit a network for serving. It cannot be trained afterwards."""
+    """Fit a network for serving. It cannot be trained afterwards.
+
+    Only the bulk projections and banded attention are coarser. The residual stream and the first token's attention stay
+    in fp32: they are a small part of the time, and would be most of bf16's error.
+    """
     network.eval().requires_grad_(False).to(device)
     dtype = torch.bfloat16 if precision == "bf16" or (precision == "int8" and has_fast_bf16(device)) else torch.float32
     for name, projection in _bulk_projections(network).items():
         if device.type != "cpu" or not torch.backends.mkldnn.is_available():
             projection.kernel = _plain(projection, dtype)
-        # What enters `up` has a BERT's largest outliers. In int8 it moves risks more than the other three together.
-        elif precision != "int8" or (name.endswith(".up") and dtype == torch.bfloat16):
+        # What enters `up` has a BERT's largest outliers, and is rounded worst by int8.
+        elif precision != "int8" or name.endswith(".up"):
             projection.kernel = _packed(projection, dtype)
         elif name.endswith(".down"):
             projection.kernel = _int8_sparing_outliers(projection, ranges[name], dtype)

@@ -214,6 +214,15 @@ def test_a_few_huge_channels_do_not_drown_the_others_in_int8():
     assert (found - expected).norm() < 0.02 * expected.norm()
 
 
+@pytest.mark.parametrize(
+    ("device", "precision"), [(d, p) for d in DEVICES for p in kernels.fast_precisions(d)], ids=str
+)
+def test_the_residual_stream_is_never_rounded(bundle, device, precision):
+    model, layer_inputs = RiskModel.from_bundle(bundle, device, precision), []
+    model.network(Batch.pack([model.text.encode(TEXTS[:2])], device), layer_inputs)
+    assert [x.dtype for x in layer_inputs] == [torch.float32] * 3
+
+
 @pytest.mark.parametrize("precision", [p for p in kernels.fast_precisions(CPU) if p != "fp32"])
 def test_coarse_arithmetic_rounds_a_case_the_same_in_any_batch(precision):
     """Wide enough, and with enough cases, for a product's order of summing to show."""
