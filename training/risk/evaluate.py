@@ -79,16 +79,16 @@ def _by_group(
         for name in grouping(example):
             rows[name].append(row)
     outcomes = np.array([example.outcome for example in examples])
-    hidden = hidden_groups({name: {examples[row].patient_id for row in own} for name, own in rows.items()})
+    patients = {name: {examples[row].patient_id for row in own} for name, own in rows.items()}
+    hidden = hidden_groups(patients, {example.patient_id for example in examples})
     return {
         name: {"suppressed": True} if name in hidden else measure(outcomes[own], risks[own])
         for name, own in sorted(rows.items())
     }
 
 
-def hidden_groups(patients: dict[str, set[str]]) -> set[str]:
+def hidden_groups(patients: dict[str, set[str]], everyone: set[str]) -> set[str]:
     """The small ones, and then the next smallest until the total less the shown groups singles nobody out."""
-    everyone = set().union(*patients.values())
     shown = sorted((name for name in patients if len(patients[name]) >= SMALLEST_GROUP), key=lambda n: len(patients[n]))
     while shown and 0 < len(everyone.difference(*(patients[name] for name in shown))) < SMALLEST_GROUP:
         shown.pop(0)
