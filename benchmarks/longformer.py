@@ -89,6 +89,7 @@ def onnx_runtime(stock: Stock, folder: str):
 
     options, sessions = onnxruntime.SessionOptions(), {}
     options.intra_op_num_threads = torch.get_num_threads()
+    options.enable_cpu_mem_arena = False  # or each graph would keep its own peak
     # An idle graph's threads would spin on the cores that the next one needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
 
@@ -97,7 +98,8 @@ def onnx_runtime(stock: Stock, folder: str):
             torch.onnx.export(
                 stock, (ids,), path := str(Path(folder) / "stock.onnx"), input_names=["ids"], dynamo=False
             )
-            sessions[ids.shape] = onnxruntime.InferenceSession(path, options)
+            # Folded, the indices of attention's in-place writes take tens of gigabytes.
+            sessions[ids.shape] = onnxruntime.InferenceSession(path, options, disabled_optimizers=["ConstantFolding"])
         return torch.from_numpy(sessions[ids.shape].run(None, {"ids": ids.numpy()})[0])
 
     return run
