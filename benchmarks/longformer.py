@@ -87,6 +87,7 @@ def onnx_runtime(stock: Stock, folder: str):
     """A graph for each padded length: one with a dynamic length exports, but gives wrong logits at other lengths."""
     import onnxruntime
 
+    (stock := copy.deepcopy(stock)).model.config.onnx_export = True  # or the exported attention is wrong
     options, sessions = onnxruntime.SessionOptions(), {}
     options.intra_op_num_threads = torch.get_num_threads()
     options.enable_cpu_mem_arena = False  # or each graph would keep its own peak
