@@ -5,7 +5,7 @@ COPY . /source
 RUN python -m venv /opt/wardwatch && /opt/wardwatch/bin/pip install --no-cache-dir /source
 
 FROM python:3.11-slim
-# On a GPU, torch compiles its attention kernels when they are first used.
+# torch builds some GPU kernels with Triton when they are first used, which needs a compiler.
 RUN apt-get update && apt-get install -y --no-install-recommends gcc g++ libc6-dev && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home wardwatch
 COPY --from=build /opt/wardwatch /opt/wardwatch
