@@ -111,7 +111,6 @@ def _int8(projection: Projection, weight: Tensor, seen: Tensor, dtype: torch.dty
     bias = projection.bias.float() - (levels.double() @ zero.double()).float() * scale
     packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), [_TYPICAL_TOKENS, weight.shape[1]])
     no_offsets = torch.zeros(len(scale), dtype=torch.long)
-    activation = ("gelu", [], "none") if projection.gelu else ("none", [], "")  # type: ignore[var-annotated]
     gain, shift, rows = 1 / step, zero - 128, max(1, _VALUES_IN_CACHE // len(step))
 
     def kernel(x: Tensor) -> Tensor:
@@ -121,7 +120,7 @@ def _int8(projection: Projection, weight: Tensor, seen: Tensor, dtype: torch.dty
         # torch casts to signed five times faster, but oneDNN multiplies only unsigned input at speed.
         quantized = signed.view(torch.uint8).bitwise_xor_(128)
         return torch.ops.onednn.qlinear_pointwise(
-            quantized, 1.0, 0, packed, scale, no_offsets, bias, 1.0, 0, dtype, *activation
+            quantized, 1.0, 0, packed, scale, no_offsets, bias, 1.0, 0, dtype, "none", [], ""
         )
 
     return kernel

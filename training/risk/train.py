@@ -167,7 +167,7 @@ def fine_tune(
 
 def _validate(model: RiskModel, training: list[Tokens], validation: list[Example], recipe: Recipe) -> dict[str, Any]:
     readings, outcomes = readings_and_outcomes(validation)
-    logits = model.logits([model.text.encode(reading.texts) for reading in readings])
+    logits = model.logits(list(model.text.encode_all([reading.texts for reading in readings])))
     early = np.array([reading.at_admission for reading in readings])
     model.calibration = calibrate.fit_calibration(logits, early, outcomes, direct=recipe.quantities)
     arithmetic = calibrate.check_precisions(model, training, readings, logits, outcomes)
